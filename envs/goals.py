@@ -1,0 +1,59 @@
+"""What a body is asked to do. Mix one of these, or RandomPhysics, into a body."""
+
+from typing import Any
+
+import numpy as np
+
+from meta_rl.core.checks import Real, checked
+from meta_rl.sim.physics import MujocoFamily
+
+
+def squared(values: np.ndarray) -> np.ndarray:
+    """[n, ...] -> [n], the sum of squares."""
+    return np.square(values).reshape(len(values), -1).sum(1)
+
+
+class Runner(MujocoFamily):
+    """A body that is paid for moving; by default along +x."""
+
+    def progress(self, velocity: np.ndarray, task: Any) -> np.ndarray:
+        """velocity [n, 1 or 2] -> [n]"""
+        return velocity[:, 0]
+
+
+class RandomDirection(Runner):
+    """Run forwards (+1) or backwards (−1)."""
+
+    @checked
+    def __init__(self, goal_direction: Real = 1.0) -> None:
+        super().__init__()
+        self._task = goal_direction
+
+    def sample_tasks(self, n: int) -> list[float]:
+        return np.random.choice([-1.0, 1.0], n).tolist()
+
+    def progress(self, velocity: np.ndarray, task: Any) -> np.ndarray:
+        return task * velocity[:, 0]
+
+
+class RandomHeading(Runner):
+    """Run along a unit vector in the plane."""
+
+    def sample_tasks(self, n: int) -> list[np.ndarray]:
+        angles = np.random.uniform(0, 2 * np.pi, n)
+        return list(np.column_stack([np.cos(angles), np.sin(angles)]))
+
+    def progress(self, velocity: np.ndarray, task: Any) -> np.ndarray:
+        return (task * velocity).sum(1)
+
+
+class RandomVelocity(Runner):
+    """Hold a speed along x."""
+
+    speeds: tuple[float, float]
+
+    def sample_tasks(self, n: int) -> list[float]:
+        return np.random.uniform(*self.speeds, n).tolist()
+
+    def progress(self, velocity: np.ndarray, task: Any) -> np.ndarray:
+        return -np.abs(velocity[:, 0] - task)

@@ -1,0 +1,37 @@
+"""Batched twins of Gymnasium's `-v5` envs: the same observations, rewards and endings."""
+
+from typing import Any
+
+import numpy as np
+
+from meta_rl.core.episodes import Arrays
+from meta_rl.sim.physics import Sims
+
+from .bipeds import Hopper, Upright, Walker2D
+from .half_cheetah import HalfCheetah
+from .swimmer import Swimmer
+
+
+class UprightV5(Upright):
+    horizon = 1000
+
+    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+        terms = super().reward_terms(sim, velocity, action, task)
+        return terms | {"reward_survive": 1.0 - self.terminated(sim)}  # unpaid on the fall itself
+
+
+class HalfCheetahV5(HalfCheetah):
+    horizon = 1000
+    control_cost = 0.1
+
+
+class HopperV5(UprightV5, Hopper):
+    pass
+
+
+class Walker2dV5(UprightV5, Walker2D):
+    model_file = "walker2d_v5.xml"
+
+
+class SwimmerV5(Swimmer):
+    horizon = 1000

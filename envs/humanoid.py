@@ -1,0 +1,44 @@
+"""The humanoid."""
+
+from typing import Any
+
+import numpy as np
+
+from meta_rl.core.episodes import Arrays
+from meta_rl.sim.physics import Sims
+
+from .goals import RandomDirection, RandomHeading, Runner, squared
+
+
+class Humanoid(Runner):
+    model_file = "humanoid.xml"
+    horizon = 200
+    reset_noise = 0.01
+    contact_forces = True
+
+    def observe(self, sim: Sims) -> np.ndarray:
+        parts = sim.qpos[:, 2:], sim.qvel, sim.cinert, sim.cvel, sim.qfrc_actuator, sim.cfrc_ext
+        return np.hstack([part.reshape(len(part), -1) for part in parts])
+
+    def position(self, sim: Sims) -> np.ndarray:
+        return sim.subtree_com[:, 1, :2]  # the whole body's centre of mass
+
+    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+        return {
+            "reward_linvel": 1.25 * self.progress(velocity, task),
+            "reward_quadctrl": -0.1 * squared(action),
+            "reward_impact": -np.minimum(5e-7 * squared(sim.cfrc_ext), 10),
+            "reward_alive": np.full(len(action), 5.0),
+        }
+
+    def terminated(self, sim: Sims) -> Any:
+        height = sim.qpos[:, 2]
+        return (height < 1) | (height > 2)
+
+
+class HumanoidRandDirecEnv(RandomDirection, Humanoid):
+    """Walk forwards or backwards."""
+
+
+class HumanoidRandDirec2DEnv(RandomHeading, Humanoid):
+    """Walk in any direction."""

@@ -1,0 +1,163 @@
+"""A point in the plane, in NumPy."""
+
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from meta_rl.core.checks import Positive, checked
+from meta_rl.sim.family import TaskFamily
+
+RewardType = Literal["sparse", "dense", "dense_squared"]
+Transition = tuple[np.ndarray, np.ndarray, Any]
+CORNERS = np.array([[-2.0, -2.0], [2.0, -2.0], [-2.0, 2.0], [2.0, 2.0]])
+
+
+def norm(vectors: np.ndarray) -> np.ndarray:
+    return np.hypot(vectors[..., 0], vectors[..., 1])
+
+
+class Point(TaskFamily):
+    """An action is a displacement, clipped to ±max_move."""
+
+    max_move = 0.1
+    start_range = 0.0
+    obs_dim = 2
+
+    def __init__(self) -> None:
+        self.observation_space = Box(-np.inf, np.inf, (self.obs_dim,), np.float64)
+        self.action_space = Box(-self.max_move, self.max_move, (2,), np.float64)
+
+    def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return rng.uniform(-self.start_range, self.start_range, (n, 2))
+
+    def clip(self, action: np.ndarray) -> np.ndarray:
+        return np.clip(action, -self.max_move, self.max_move)
+
+    def goal(self, task: Any) -> Any:
+        return task
+
+    def transition(
+        self, state: np.ndarray, action: np.ndarray, task: Any, noise: np.ndarray
+    ) -> Transition:
+        moved = state + self.clip(action)
+        gap = moved - self.goal(task)
+        return moved, -norm(gap), (np.abs(gap) < 0.01).all(1)
+
+
+class MetaPointEnv(Point):
+    """Walk to the origin from anywhere. Every task is the same, empty one."""
+
+    horizon = 50
+    start_range = 2.0
+
+    def sample_tasks(self, n: int) -> list[dict[str, Any]]:
+        return [{} for _ in range(n)]
+
+    def goal(self, task: Any) -> Any:
+        return np.zeros(2)
+
+
+class MetaPointGoalEnv(Point):
+    """Walk from the origin to a hidden goal in [−2, 2]²."""
+
+    def sample_tasks(self, n: int) -> list[np.ndarray]:
+        return list(np.random.uniform(-2, 2, (n, 2)))
+
+
+class Navigation2DEnv(Point):
+    """The MAML paper's 2D navigation: a hidden goal in [−0.5, 0.5]²."""
+
+    def sample_tasks(self, n: int) -> list[dict[str, np.ndarray]]:
+        return [{"goal": goal} for goal in np.random.uniform(-0.5, 0.5, (n, 2))]
+
+    def goal(self, task: Any) -> Any:
+        return task["goal"]
+
+
+class MetaPointEnvCorner(Point):
+    """The goal is one of four corners. The sparse reward begins away from the origin."""
+
+    max_move = 0.2
+    start_range = 0.2
+
+    @checked
+    def __init__(
+        self, reward_type: RewardType = "sparse", sparse_reward_radius: Positive = 0.5
+    ) -> None:
+        super().__init__()
+        self.reward_type, self.radius = reward_type, sparse_reward_radius
+
+    def sample_tasks(self, n: int) -> list[Any]:
+        return list(CORNERS[np.random.randint(4, size=n)])
+
+    def move(self, state: np.ndarray, action: np.ndarray, task: Any) -> np.ndarray:
+        return state + action
+
+    def sparse_reward(self, before: np.ndarray, after: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        in_goal_quadrant = (after * goal >= 0).all(1)  # so no other corner is nearer
+        progress = norm(before - goal) - norm(after - goal)
+        return progress * (in_goal_quadrant & (np.abs(after).sum(1) >= self.radius))
+
+    def transition(
+        self, state: np.ndarray, action: np.ndarray, task: Any, noise: np.ndarray
+    ) -> Transition:
+        moved, goal = self.move(state, self.clip(action), task), self.goal(task)
+        if self.reward_type == "sparse":
+            return moved, self.sparse_reward(state[:, :2], moved[:, :2], goal), False
+        power = 2 if self.reward_type == "dense_squared" else 1
+        return moved, -(norm(moved[:, :2] - goal) ** power), False
+
+
+class MetaPointEnvMomentum(MetaPointEnvCorner):
+    """An action changes the velocity. The state is position, then velocity."""
+
+    max_move = 0.1
+    obs_dim = 4
+
+    def __init__(
+        self, reward_type: RewardType = "sparse", sparse_reward_radius: Positive = 2.0
+    ) -> None:
+        super().__init__(reward_type, sparse_reward_radius)
+
+    def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return np.hstack([super().start(rng, n), rng.uniform(-0.1, 0.1, (n, 2))])
+
+    def move(self, state: np.ndarray, action: np.ndarray, task: Any) -> np.ndarray:
+        velocity = state[:, 2:] + action
+        return np.hstack([state[:, :2] + velocity, velocity])
+
+    def sparse_reward(self, before: np.ndarray, after: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        return np.maximum(self.radius - norm(after - goal), 0)
+
+
+class MetaPointEnvWalls(MetaPointEnvCorner):
+    """Circular walls of radius 1 and 2 can be crossed outwards only near their hidden gaps."""
+
+    def __init__(
+        self, reward_type: RewardType = "dense", sparse_reward_radius: Positive = 2.0
+    ) -> None:
+        super().__init__(reward_type, sparse_reward_radius)
+
+    def sample_tasks(self, n: int) -> list[Any]:
+        angles = np.random.uniform(0, 2 * np.pi, (n, 2))
+        gaps = np.stack([np.cos(angles), np.sin(angles)], -1)  # [n, wall, xy]
+        return [
+            {"goal": goal, "gap_1": inner, "gap_2": 2 * outer}
+            for goal, (inner, outer) in zip(super().sample_tasks(n), gaps, strict=True)
+        ]
+
+    def goal(self, task: Any) -> Any:
+        return task["goal"]
+
+    def move(self, state: np.ndarray, action: np.ndarray, task: Any) -> np.ndarray:
+        moved = state + action
+        for radius in (1, 2):
+            crossing = (norm(state) < radius) & (norm(moved) >= radius)
+            blocked = crossing & (norm(moved - task[f"gap_{radius}"]) > 1)
+            moved[blocked] /= norm(moved[blocked])[:, None] / radius + 1e-6
+        return moved
+
+    def sparse_reward(self, before: np.ndarray, after: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        distance = norm(after - goal)
+        return (norm(before - goal) - distance) * (distance < self.radius)

@@ -1,0 +1,95 @@
+"""Bandits and random MDPs: the families with discrete actions."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from meta_rl.core.checks import NonNegative, Width, checked
+from meta_rl.core.episodes import Arrays
+from meta_rl.sim.family import TaskFamily
+
+from .point import Transition
+
+
+class BernoulliBanditEnv(TaskFamily):
+    """One pull of one of k arms, which pays 1 with its hidden probability."""
+
+    horizon = 1
+
+    @checked
+    def __init__(self, k: Width = 5) -> None:
+        self.k = k
+        self.observation_space = Box(0.0, 1.0, (1,), np.float64)
+        self.action_space = Discrete(k)
+
+    def sample_tasks(self, n: int) -> list[Arrays]:
+        return [{"mean": mean} for mean in np.random.uniform(size=(n, self.k))]
+
+    def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return np.zeros((n, 1))
+
+    def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return rng.uniform(size=(n, 1))
+
+    def payout(self, mean: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return (noise < mean).astype(float)
+
+    def transition(
+        self, state: np.ndarray, action: np.ndarray, task: Any, noise: np.ndarray
+    ) -> Transition:
+        return state, self.payout(task["mean"][np.arange(len(state)), action], noise[:, 0]), True
+
+
+class GaussianBanditEnv(BernoulliBanditEnv):
+    """An arm pays its hidden mean plus Gaussian noise."""
+
+    @checked
+    def __init__(self, k: Width = 5, std: NonNegative = 1.0) -> None:
+        super().__init__(k)
+        self.std = std
+
+    def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return rng.standard_normal((n, 1))
+
+    def payout(self, mean: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return mean + self.std * noise
+
+
+class TabularMDPEnv(TaskFamily):
+    """Flat-Dirichlet transitions and N(1, 1) mean rewards. The state is shown one-hot."""
+
+    horizon = 10
+
+    @checked
+    def __init__(self, num_states: Width = 10, num_actions: Width = 5) -> None:
+        self.num_states, self.num_actions = num_states, num_actions
+        self.observation_space = Box(0.0, 1.0, (num_states,), np.float64)
+        self.action_space = Discrete(num_actions)
+
+    def sample_tasks(self, n: int) -> list[Arrays]:
+        pairs = (self.num_states, self.num_actions)
+        return [
+            {
+                "transitions": np.random.dirichlet(np.ones(self.num_states), pairs),
+                "rewards_mean": np.random.normal(1, 1, pairs),
+            }
+            for _ in range(n)
+        ]
+
+    def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return np.zeros((n, 1))
+
+    def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return np.column_stack([rng.uniform(size=n), rng.standard_normal(n)])
+
+    def observe(self, state: np.ndarray) -> np.ndarray:
+        return (state == np.arange(self.num_states)).astype(float)
+
+    def transition(
+        self, state: np.ndarray, action: np.ndarray, task: Any, noise: np.ndarray
+    ) -> Transition:
+        pair = np.arange(len(state)), state[:, 0].astype(int), action
+        thresholds = task["transitions"][pair].cumsum(1)[:, :-1]
+        following = (noise[:, :1] >= thresholds).sum(1, keepdims=True)
+        return following, task["rewards_mean"][pair] + noise[:, 1], False

@@ -1,0 +1,1 @@
+"""Maths, data types and small helpers. Nothing here imports the rest of the library."""

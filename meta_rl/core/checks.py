@@ -1,0 +1,81 @@
+"""Argument types with their ranges. A constructor's signature is also its config schema."""
+
+import functools
+import inspect
+import reprlib
+from collections.abc import Callable
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from meta_rl.core.errors import UserError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _no_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def listed(value: Any) -> Any:
+    """Lets `64,64` and `64` stand for lists."""
+    if isinstance(value, str):
+        return value.split(",")
+    return [value] if isinstance(value, int | float) else value
+
+
+_number = BeforeValidator(_no_bool)
+Count = Annotated[int, Field(gt=0), _number]
+Natural = Annotated[int, Field(ge=0), _number]
+Real = Annotated[float, Field(allow_inf_nan=False), _number]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _number]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _number]
+Fraction = Annotated[float, Field(ge=0, le=1), _number]
+Decay = Annotated[float, Field(gt=0, le=1), _number]
+InnerSteps = Annotated[int, Field(ge=0, le=1000), _number]
+Width = Annotated[int, Field(gt=0, le=8192), _number]
+Sizes = Annotated[tuple[Width, ...], Field(max_length=16), BeforeValidator(listed)]
+Rates = Annotated[tuple[NonNegative, ...], Field(min_length=1), BeforeValidator(listed)]
+
+
+@functools.cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(tuple[annotation], config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def convert(name: str, annotation: Any, value: Any) -> Any:
+    """`value` as the annotated type, or a UserError that names the argument."""
+    if annotation is inspect.Parameter.empty:
+        return value
+    try:
+        return _adapter(annotation).validate_python((value,))[0]
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        reason = reason[0].lower() + reason[1:]
+        raise UserError(f"{name}={reprlib.repr(value)}: {reason}") from None
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Converts and range-checks a function's arguments by their annotations."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            bound.arguments[name] = convert(name, signature.parameters[name].annotation, value)
+        return function(*bound.args, **bound.kwargs)
+
+    return wrapper
+
+
+def agreed(name: str, **counts: int | None) -> int | None:
+    """The one value that several objects were given for `name`, or None if none was."""
+    stated = {owner: count for owner, count in counts.items() if count is not None}
+    if len(set(stated.values())) > 1:
+        claims = ", ".join(f"the {owner} has {count}" for owner, count in stated.items())
+        raise UserError(f"{name} disagrees: {claims}")
+    return next(iter(stated.values()), None)

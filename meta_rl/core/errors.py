@@ -1,0 +1,40 @@
+"""The errors that the library raises on purpose."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+
+class UserError(ValueError):
+    """A mistake in what the user asked for. The message names the cause."""
+
+
+class EnvError(RuntimeError):
+    """An env raised, or returned something that cannot be learned from."""
+
+
+class TrainingDiverged(FloatingPointError):
+    """A loss, gradient or action is no longer finite."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is not finite; try a smaller inner_lr or learning_rate"
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> UserError:
+    """The error for a name that is not among `choices`, with the nearest one."""
+    options = sorted(choices)
+    nearest = difflib.get_close_matches(str(name), options, n=1)
+    if nearest:
+        return UserError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    return UserError(f"unknown {kind} {name!r}; choose from {', '.join(options)}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise UserError(
+            f'this needs {module}: run pip install ".[{extra}]" in your clone of meta-rl'
+        ) from None

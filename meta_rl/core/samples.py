@@ -1,0 +1,153 @@
+"""Processed episodes, and the tensors that losses are computed from."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meta_rl.core.distributions import Distribution
+from meta_rl.core.episodes import Arrays, Ending, Episodes
+from meta_rl.core.errors import UserError
+
+CHUNK_STEPS = 4096  # a chunk's activations should stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some tasks' steps. Every tensor is [tasks, steps, ...]; padding repeats a real step."""
+
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    old: Distribution  # what the actions were drawn from
+    weights: Tensor  # 0 on padding; 1/steps for a task's steps; 1 for pooled steps
+    starts: Tensor  # the index of the first step of each step's row
+    targets: dict[str, Tensor]  # what the processor added
+
+    def _target(self, name: str, remedy: str) -> Tensor:
+        if name not in self.targets:
+            raise UserError(f"this loss needs {name}: {remedy}")
+        return self.targets[name]
+
+    @property
+    def advantages(self) -> Tensor:
+        remedy = "use MAMLSampleProcessor, or give the DiCE processor a return_baseline"
+        return self._target("advantages", remedy)
+
+    @property
+    def adjusted_rewards(self) -> Tensor:
+        return self._target("adjusted_rewards", "use DiceMAMLSampleProcessor")
+
+
+@dataclass(eq=False)
+class Processed:
+    """Episodes with the per-step `targets` [steps] that a processor worked out.
+
+    Its items are what chunks and minibatches are made of.
+    """
+
+    episodes: Episodes
+    targets: Arrays = field(default_factory=dict)
+
+    @property
+    def num_items(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def items_per_chunk(self) -> int:
+        raise NotImplementedError
+
+    def _locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Step indices and their weights, both [tasks, steps]."""
+        raise NotImplementedError
+
+    def chunks(self, items: np.ndarray | None = None) -> list[np.ndarray]:
+        items = np.arange(self.num_items) if items is None else items
+        size = self.items_per_chunk
+        return [items[i : i + size] for i in range(0, len(items), size)]
+
+    def batch(self, items: np.ndarray, family: type[Distribution], dtype: torch.dtype) -> Batch:
+        episodes, (index, weights) = self.episodes, self._locate(items)
+        if missing := set(family._fields) - set(episodes.agent_infos):
+            raise UserError(f"the paths' agent_infos lack {sorted(missing)}")
+
+        def take(values: np.ndarray) -> Tensor:
+            return torch.as_tensor(values.take(index, axis=0), dtype=dtype)
+
+        return Batch(
+            observations=take(episodes.observations),
+            actions=take(episodes.actions),
+            rewards=take(episodes.rewards),
+            old=family(*(take(episodes.agent_infos[key]) for key in family._fields)),
+            weights=torch.as_tensor(weights, dtype=dtype),
+            starts=torch.as_tensor(np.maximum(index - index[:, :1] - episodes.times[index], 0)),
+            targets={name: take(values) for name, values in self.targets.items()},
+        )
+
+    def _view(self, steps: slice) -> dict[str, Any]:
+        episodes = self.episodes
+        dones = np.zeros(len(episodes.rewards), bool)
+        dones[episodes.last_steps] = episodes.endings != Ending.CUT
+        return {
+            "observations": episodes.observations[steps],
+            "actions": episodes.actions[steps],
+            "rewards": episodes.rewards[steps],
+            "dones": dones[steps],
+            "agent_infos": {key: value[steps] for key, value in episodes.agent_infos.items()},
+            "env_infos": {key: value[steps] for key, value in episodes.env_infos.items()},
+        } | {name: values[steps] for name, values in self.targets.items()}
+
+
+class TaskSamples(Processed, Sequence[dict[str, Any]]):
+    """Each task counts equally. `samples[i]` is task i's flat dict."""
+
+    @property
+    def num_items(self) -> int:
+        return len(self.episodes)
+
+    @property
+    def items_per_chunk(self) -> int:
+        return max(1, CHUNK_STEPS // int(np.diff(self.episodes.task_bounds).max()))
+
+    def _locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        bounds = self.episodes.task_bounds
+        first, counts = bounds[items, None], (bounds[items + 1] - bounds[items])[:, None]
+        steps = np.arange(counts.max())
+        return first + np.minimum(steps, counts - 1), (steps < counts) / counts
+
+    def __len__(self) -> int:
+        return self.num_items
+
+    def __getitem__(self, task: Any) -> Any:
+        if isinstance(task, slice):
+            return [self[i] for i in range(len(self))[task]]
+        view, rewards = self._view(self.episodes.task_slices[task]), self.episodes.rewards
+        view["adj_avg_rewards"] = (view["rewards"] - rewards.mean()) / (rewards.std() + 1e-8)
+        return view
+
+
+class PooledSamples(Processed, Mapping[str, Any]):
+    """Each step counts equally, whatever its task. It reads as one flat dict."""
+
+    @property
+    def num_items(self) -> int:
+        return len(self.episodes.rewards)
+
+    @property
+    def items_per_chunk(self) -> int:
+        return CHUNK_STEPS
+
+    def _locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return items[None], np.ones((1, len(items)))
+
+    def __getitem__(self, key: str) -> Any:
+        return self._view(slice(None))[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._view(slice(None)))
+
+    def __len__(self) -> int:
+        return len(self._view(slice(None)))

@@ -1,0 +1,75 @@
+"""Statistics that add up over shards, and confidence intervals."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Count, sums and range of some values along their first axis. `a + b` pools two sets."""
+
+    count: float
+    total: Any
+    squares: Any
+    min: Any
+    max: Any
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        values = np.asarray(values, np.float64)
+        return cls(
+            len(values),
+            values.sum(0),
+            np.einsum("i...,i...->...", values, values),
+            values.min(0, initial=np.inf),
+            values.max(0, initial=-np.inf),
+        )
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(
+            self.count + other.count,
+            self.total + other.total,
+            self.squares + other.squares,
+            np.minimum(self.min, other.min),
+            np.maximum(self.max, other.max),
+        )
+
+    @property
+    def mean(self) -> Any:
+        return self.total / self.count
+
+    @property
+    def std(self) -> Any:
+        return np.sqrt(np.maximum(self.squares / self.count - self.mean**2, 0))
+
+    def standardize(self, values: Any) -> Any:
+        return (values - self.mean) / (self.std + 1e-8)
+
+
+def _add(a: Any, b: Any) -> Any:
+    if isinstance(a, dict):
+        return a | b | {key: _add(a[key], b[key]) for key in a if key in b}
+    if isinstance(a, tuple):
+        return tuple(map(_add, a, b))
+    return a + b
+
+
+def add_up(parts: Iterable[Any]) -> Any:
+    """The sum, in order, of numbers, arrays, Moments, or dicts and tuples of them.
+
+    None stands for a part that had nothing to add.
+    """
+    present = [part for part in parts if part is not None]
+    return functools.reduce(_add, present) if present else None
+
+
+def bootstrap_interval(values: np.ndarray) -> tuple[Any, Any]:
+    """The 95% percentile-bootstrap interval of the mean over the first axis."""
+    rng, n = np.random.default_rng(0), len(values)
+    means = [values[rng.integers(n, size=n)].mean(0) for _ in range(2000)]
+    low, high = np.quantile(means, [0.025, 0.975], axis=0)
+    return low, high

@@ -1,0 +1,214 @@
+"""From episodes to the advantages, or DiCE's adjusted rewards, that losses are weighted by."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from meta_rl.baselines import Baseline, LinearFeatureBaseline
+from meta_rl.core import logger
+from meta_rl.core.checks import Count, Fraction, checked
+from meta_rl.core.episodes import Ending, Episodes, PathDict
+from meta_rl.core.errors import UserError
+from meta_rl.core.returns import gae, to_go
+from meta_rl.core.samples import PooledSamples, Processed, TaskSamples
+from meta_rl.core.shards import Shard, Shards
+from meta_rl.core.stats import Moments
+from meta_rl.core.threads import thread_map
+from meta_rl.sampling import episode_figures
+
+
+class Processor:
+    """Fills in the `targets` of each shard's latest samples."""
+
+    holder: type[Processed] = TaskSamples
+
+    @checked
+    def __init__(
+        self,
+        baseline: Baseline,
+        discount: Fraction = 0.99,
+        gae_lambda: Fraction = 1.0,
+        normalize_adv: bool = False,
+        positive_adv: bool = False,
+        *,
+        bootstrap: bool | None = None,
+    ) -> None:
+        """`bootstrap` values the state at a time limit. By default only a critic does."""
+        if baseline.is_critic and self.holder is TaskSamples:
+            raise UserError("a critic cannot be refitted to each task: use a linear baseline")
+        self.baseline, self.discount, self.gae_lambda = baseline, discount, gae_lambda
+        self.normalize_adv, self.positive_adv = normalize_adv, positive_adv
+        self.bootstrap = baseline.is_critic if bootstrap is None else bootstrap
+
+    @property
+    def provides(self) -> set[str]:
+        return {"advantages"}
+
+    def process(self, shards: Shards) -> logger.Figures:
+        raise NotImplementedError
+
+    def process_samples(
+        self,
+        paths: Mapping[int, Sequence[PathDict]] | Sequence[PathDict],
+        log: bool | str = False,
+        log_prefix: str = "",
+    ) -> Any:
+        episodes = Episodes.of(paths)
+        samples = self.holder(episodes)
+        figures = self.process(Shards.holding(samples))
+        if log:
+            returns = episodes.row_sums(episodes.env_rewards)
+            figures |= episode_figures(episodes, returns, episodes.lengths)
+            logger.log_figures(figures, log_prefix)
+        return samples
+
+    def per_task(self) -> "Processor":
+        """The processor to adapt with."""
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"baseline": self.baseline.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.baseline.load_state_dict(state["baseline"])
+
+    def _add_returns(self, shard: Shard) -> logger.Figures:
+        episodes = shard.latest.episodes
+        returns = shard.latest.targets["returns"] = to_go(episodes, episodes.rewards, self.discount)
+        firsts = episodes.row_bounds[:-1]
+        whole = (episodes.times[firsts] == 0) & (episodes.endings != Ending.CUT)
+        return {"AverageDiscountedReturn": Moments.of(returns[firsts[whole]])}
+
+    def _last_values(self, baseline: Baseline, episodes: Episodes, rows: slice) -> np.ndarray:
+        """What is still to come after each row: nothing after a fall, V(s) after a cut."""
+        endings = episodes.endings[rows]
+        goes_on = (endings == Ending.CUT) | (self.bootstrap & (endings == Ending.TIME_LIMIT))
+        if not goes_on.any():
+            return np.zeros(len(endings))
+        times = episodes.times[episodes.last_steps[rows]] + 1
+        return goes_on * baseline.values(episodes.last_observations[rows], times)
+
+    def _shaped(self, values: np.ndarray, moments: Moments) -> np.ndarray:
+        if self.positive_adv:
+            return (values - moments.min) / (moments.std + 1e-8 if self.normalize_adv else 1) + 1e-8
+        return moments.standardize(values) if self.normalize_adv else values
+
+
+class MAMLSampleProcessor(Processor):
+    """For each task on its own: fit the baseline to the returns, then GAE, then standardise."""
+
+    def process(self, shards: Shards) -> logger.Figures:
+        return shards.sum(self._process)
+
+    def _process(self, shard: Shard) -> logger.Figures:
+        figures = self._add_returns(shard)
+        shard.latest.targets["advantages"] = self._advantages(shard.latest, self.baseline)
+        return figures
+
+    def _advantages(self, samples: Processed, baseline: Baseline) -> np.ndarray:
+        episodes, returns = samples.episodes, samples.targets["returns"]
+
+        def fit(task: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray]:
+            (steps, rows), own = task, copy.copy(baseline)
+            inputs = episodes.observations[steps], episodes.times[steps]
+            return own.fit_values(*inputs, returns[steps]), self._last_values(own, episodes, rows)
+
+        fits = thread_map(fit, list(zip(episodes.task_slices, episodes.task_rows, strict=True)))
+        values, last_values = map(np.concatenate, zip(*fits, strict=True))
+        advantages = gae(episodes, values, last_values, self.discount, self.gae_lambda)
+        for steps in episodes.task_slices:
+            advantages[steps] = self._shaped(advantages[steps], Moments.of(advantages[steps]))
+        return advantages
+
+
+class DiceMAMLSampleProcessor(MAMLSampleProcessor):
+    """r̃ₜ = γᵗ rₜ − bₜ for each task, and GAE advantages too if there is a `return_baseline`."""
+
+    @checked
+    def __init__(
+        self,
+        baseline: Baseline,
+        max_path_length: Count | None = None,
+        discount: Fraction = 0.99,
+        gae_lambda: Fraction = 1.0,
+        normalize_adv: bool = True,
+        positive_adv: bool = False,
+        return_baseline: Baseline | None = None,
+    ) -> None:
+        super().__init__(baseline, discount, gae_lambda, normalize_adv, positive_adv)
+        self.max_path_length, self.return_baseline = max_path_length, return_baseline
+
+    @property
+    def provides(self) -> set[str]:
+        return {"adjusted_rewards", "advantages"} if self.return_baseline else {"adjusted_rewards"}
+
+    def _process(self, shard: Shard) -> logger.Figures:
+        figures, samples = self._add_returns(shard), shard.latest
+        longest = samples.episodes.lengths.max()
+        if self.max_path_length and longest > self.max_path_length:
+            raise UserError(f"a path has {longest} steps; max_path_length is {self.max_path_length}")
+        samples.targets["adjusted_rewards"] = np.concatenate(
+            [self._adjusted(samples.episodes, rows) for rows in samples.episodes.task_rows]
+        )
+        if self.return_baseline:
+            samples.targets["advantages"] = self._advantages(samples, self.return_baseline)
+        return figures
+
+    def _adjusted(self, episodes: Episodes, rows: slice) -> np.ndarray:
+        """One task's r̃, [steps].
+
+        Taking bₜ from live steps alone would also take away the value of staying alive. So a fallen
+        episode goes on earning zero until the task's longest one ends, and the action that ended
+        it is charged with all of that stretch's r̃.
+        """
+        lengths, firsts = episodes.lengths[rows, None], episodes.row_bounds[:-1][rows, None]
+        times = np.broadcast_to(np.arange(lengths.max()), (len(lengths), lengths.max()))
+        index, live = (firsts + np.minimum(times, lengths - 1)).ravel(), (times < lengths).ravel()
+        earned = episodes.rewards[index] * live * self.discount ** times.ravel()
+        baseline = copy.copy(self.baseline)
+        earned -= baseline.fit_values(episodes.observations[index], times.ravel(), earned)
+        if self.normalize_adv:
+            earned -= earned.mean()
+        adjusted = np.bincount(index - index[0], earned)
+        return self._shaped(adjusted, Moments.of(adjusted))
+
+
+class SampleProcessor(Processor):
+    """All tasks and shards as one batch: one baseline and one standardisation."""
+
+    holder = PooledSamples
+
+    def process(self, shards: Shards) -> logger.Figures:
+        figures = shards.sum(self._add_returns)
+        if not self.baseline.is_critic:
+            figures |= self.baseline.fit_shards(shards)
+        shards.map(self._standardize, shards.sum(self._add_advantages))
+        if self.baseline.is_critic:
+            figures |= self.baseline.fit_shards(shards)
+        return figures
+
+    def _add_advantages(self, shard: Shard) -> Moments:
+        episodes, targets = shard.latest.episodes, shard.latest.targets
+        values = self.baseline.values(episodes.observations, episodes.times)
+        last_values = self._last_values(self.baseline, episodes, slice(None))
+        targets["advantages"] = gae(episodes, values, last_values, self.discount, self.gae_lambda)
+        if self.baseline.is_critic:  # it learns from λ-returns, which see past a cut
+            targets["returns"] = targets["advantages"] + values
+        return Moments.of(targets["advantages"])
+
+    def _standardize(self, shard: Shard, moments: Moments) -> None:
+        targets = shard.latest.targets
+        targets["advantages"] = self._shaped(targets["advantages"], moments)
+
+    def per_task(self) -> Processor:
+        baseline = LinearFeatureBaseline() if self.baseline.is_critic else self.baseline
+        settings = self.discount, self.gae_lambda, self.normalize_adv, self.positive_adv
+        return MAMLSampleProcessor(baseline, *settings)
+
+
+# The other names that ProMP's two branches use.
+MetaSampleProcessor = MAMLSampleProcessor
+DiceMetaSampleProcessor = DiceSampleProcessor = DiceMAMLSampleProcessor
+SingleSampleProcessor = SampleProcessor

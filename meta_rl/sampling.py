@@ -1,0 +1,202 @@
+"""Samplers: one policy call and one env call advance every episode."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from meta_rl.core import logger
+from meta_rl.core.checks import Count, agreed, checked
+from meta_rl.core.episodes import Arrays, Ending, Episodes
+from meta_rl.core.errors import UserError
+from meta_rl.core.normalizer import Normalizer
+from meta_rl.core.seeding import next_seed, stream
+from meta_rl.core.stats import Moments
+from meta_rl.core.threads import get_threads, serial_kernels
+from meta_rl.policies import Policy
+from meta_rl.rollout import Rollout
+from meta_rl.sim.batches import check_runnable, default_horizon, diagnose, make_batch
+from meta_rl.sim.protocol import Env, EnvBatch, check_policy, draw_tasks, space_sizes
+from meta_rl.sim.wrappers import NormalizedEnv
+
+MAX_EPISODES = 10**6  # in one batch
+MAX_VALUES = 10**9  # observations and actions in one batch: 4 GB
+
+
+class Sampler:
+    """What the samplers share. A slot is a place for an episode; each task has `slots` of them."""
+
+    def __init__(
+        self,
+        env: Env,
+        policy: Any,
+        meta_batch_size: int | None,
+        slots: int,
+        max_path_length: int | None,
+        parallel: bool,
+    ) -> None:
+        check_runnable(env)
+        self.env, self.policy, self.parallel = env, policy, parallel
+        self.meta_batch_size, self.slots = meta_batch_size, slots
+        self.envs_per_task, self.max_path_length = slots, max_path_length or default_horizon(env)
+        self.obs_dim = space_sizes(env)[0]
+        self.seed, self.purpose = next_seed("sampler"), "train"
+        self.itr, self.stage, self.first_task = -1, 0, 0  # with the above, the random streams' key
+        self.tasks: list[Any] | None = None
+        self.deterministic = False  # take each distribution's mode
+        self.figures: logger.Figures = {}  # of the latest batch
+        if isinstance(policy, Policy):
+            check_policy(env, policy.obs_dim, policy.action_dim, policy.discrete)
+        if isinstance(env, NormalizedEnv) and (env.normalize_obs or env.normalize_reward):
+            if not isinstance(policy, Policy):
+                raise UserError("normalize_obs and normalize_reward need one of our policies")
+            if env.normalize_obs:
+                policy.obs_normalizer = policy.obs_normalizer or Normalizer(env.obs_alpha)
+            if env.normalize_reward:
+                policy.reward_normalizer = policy.reward_normalizer or Normalizer(env.reward_alpha)
+
+    @property
+    def num_tasks(self) -> int:
+        if self.meta_batch_size is None:
+            raise UserError("give meta_batch_size to the sampler, the policy or the algorithm")
+        return self.meta_batch_size
+
+    @property
+    def steps_per_slot(self) -> int:
+        return self.max_path_length
+
+    def check_size(self) -> None:
+        episodes = self.num_tasks * self.slots
+        width = getattr(self.policy, "obs_dim", 1) + 3 * getattr(self.policy, "action_dim", 1)
+        if episodes > MAX_EPISODES or episodes * self.steps_per_slot * width > MAX_VALUES:
+            raise UserError(
+                f"a batch of {episodes:,} episodes × {self.steps_per_slot:,} steps is too large: "
+                f"the limits are {MAX_EPISODES:,} episodes and {MAX_VALUES:,} stored numbers"
+            )
+
+    @cached_property
+    def envs(self) -> EnvBatch:
+        self.check_size()
+        size = self.num_tasks * self.envs_per_task
+        return make_batch(self.env, size, get_threads(), self.parallel)
+
+    def draw_tasks(self, itr: int) -> list[Any]:
+        self.check_size()
+        return draw_tasks(self.env, self.num_tasks, stream(self.seed, self.purpose, "tasks", itr))
+
+    def update_tasks(self) -> None:
+        self.set_tasks(self.draw_tasks(self.itr + 1))
+
+    def set_tasks(self, tasks: Sequence[Any], itr: int | None = None) -> None:
+        """Begins the next iteration, or iteration `itr`, on these tasks."""
+        if len(tasks) != self.num_tasks:
+            raise UserError(f"expected {self.num_tasks} tasks, got {len(tasks)}")
+        self.tasks, self.itr, self.stage = list(tasks), self.itr + 1 if itr is None else itr, 0
+        self.envs.set_tasks(self.tasks)
+
+    def obtain_samples(self, log: bool = False, log_prefix: str = "") -> Episodes:
+        if self.tasks is None:
+            self.update_tasks()
+        key = (self.seed, self.purpose, self.itr, self.stage)
+        rngs = [stream(*key, self.first_task + task) for task in range(self.num_tasks)]
+        self.stage += 1
+        with serial_kernels():
+            rollout = Rollout(self, rngs)
+            episodes = self._roll(rollout, rngs)
+        self.figures = self._figures(episodes) | {
+            name: Moments.of(np.array([seconds])) for name, seconds in rollout.seconds.items()
+        }
+        if log:
+            logger.logkvs({log_prefix + name: value for name, value in rollout.seconds.items()})
+        return episodes
+
+    def _roll(self, rollout: Rollout, rngs: list[np.random.Generator]) -> Episodes:
+        raise NotImplementedError
+
+    def _figures(self, episodes: Episodes) -> logger.Figures:
+        raise NotImplementedError
+
+    def share(self, first: int, count: int) -> Self:
+        """A sampler of its own for `count` tasks, which gives them what this one would."""
+        other = copy.copy(self)
+        other.first_task, other.meta_batch_size, other.tasks = first, count, None
+        other.policy = copy.deepcopy(self.policy)
+        return other
+
+    def state_dict(self) -> Arrays:
+        """Episodes that stay open between batches, as arrays with a leading task axis."""
+        return {}
+
+    def load_state_dict(self, state: Arrays) -> None:
+        """Takes this sampler's tasks out of all shards' joined states."""
+
+    def close(self) -> None:
+        if "envs" in vars(self):
+            vars(self).pop("envs").close()
+            self.tasks = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "envs"} | {"tasks": None}
+
+
+def episode_figures(episodes: Episodes, returns: np.ndarray, lengths: np.ndarray) -> logger.Figures:
+    """`returns` and `lengths` are those of the episodes that ended in this batch."""
+    figures = {
+        "{}Return": Moments.of(returns),
+        "NumTrajs": len(returns),
+        "AveragePathLength": Moments.of(lengths),
+        "NumDiverged": int((episodes.endings == Ending.DIVERGED).sum()),
+    }
+    if "log_std" in episodes.agent_infos:
+        log_std = episodes.agent_infos["log_std"][episodes.last_steps]
+        figures["AveragePolicyStd"] = Moments.of(np.exp(log_std).ravel())
+    return figures
+
+
+class MAMLSampler(Sampler):
+    """Exactly `rollouts_per_meta_task` whole episodes of each task.
+
+    `envs_per_task` limits how many of them run at once. `parallel` puts the copies of an env that
+    is not one of our families in worker processes. Neither changes the samples.
+    """
+
+    @checked
+    def __init__(
+        self,
+        env: Any,
+        policy: Any,
+        rollouts_per_meta_task: Count,
+        meta_batch_size: Count | None = None,
+        max_path_length: Count | None = None,
+        envs_per_task: Count | None = None,
+        parallel: bool = False,
+    ) -> None:
+        stated = getattr(policy, "meta_batch_size", None)
+        tasks = agreed("meta_batch_size", sampler=meta_batch_size, policy=stated)
+        super().__init__(env, policy, tasks, rollouts_per_meta_task, max_path_length, parallel)
+        self.rollouts_per_meta_task = rollouts_per_meta_task
+        self.envs_per_task = min(envs_per_task or self.slots, self.slots)
+
+    def _roll(self, rollout: Rollout, rngs: list[np.random.Generator]) -> Episodes:
+        starts = np.concatenate([self.envs.draw_starts(rng, self.slots) for rng in rngs])
+        task, episode = np.divmod(np.arange(len(starts)), self.slots)
+        wave, seat = np.divmod(episode, self.envs_per_task)
+        sims = task * self.envs_per_task + seat
+        for current in range(wave.max() + 1):
+            live = np.flatnonzero(wave == current)
+            rollout.reset(live, sims[live], starts[live])
+            for t in range(self.max_path_length):
+                _, ended = rollout.step(t, live, sims[live])
+                live = live[~ended]
+                if not len(live):
+                    break
+        return rollout.episodes()
+
+    def _figures(self, episodes: Episodes) -> logger.Figures:
+        returns = episodes.row_sums(episodes.env_rewards)
+        return episode_figures(episodes, returns, episodes.lengths) | diagnose(self.env, episodes)
+
+
+MetaSampler = MAMLSampler

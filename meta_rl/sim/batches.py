@@ -1,0 +1,123 @@
+"""Choosing how to run many copies of an env."""
+
+import contextlib
+import reprlib
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from meta_rl.core import logger
+from meta_rl.core.episodes import Arrays, Episodes
+from meta_rl.core.errors import EnvError, UserError
+from meta_rl.core.stats import Moments
+from meta_rl.sim.family import Family
+from meta_rl.sim.looping import LoopBatch, WorkerBatch, refuse_old_gym
+from meta_rl.sim.protocol import Env, EnvBatch, Step, env_name, space_sizes
+from meta_rl.sim.wrappers import NormalizedEnv
+
+
+def inner_env(env: Env) -> Env:
+    """The env under `normalize`, whose work the sampler does on whole batches."""
+    return env.env if isinstance(env, NormalizedEnv) else env
+
+
+def batched_family(env: Env) -> Family | None:
+    """The env as a family, unless a wrapper or an override would be lost by batching it."""
+    env = inner_env(env)
+    if not isinstance(env, Family):
+        return None
+    faces = ("step", "reset", "set_task")
+    return env if all(getattr(type(env), f) is getattr(Family, f) for f in faces) else None
+
+
+def check_runnable(env: Env) -> None:
+    space_sizes(env)
+    if not batched_family(env):
+        refuse_old_gym(inner_env(env))
+
+
+def default_horizon(env: Env) -> int:
+    """The env's time limit, or the horizon that its family suggests."""
+    limit = env.spec and env.spec.max_episode_steps
+    if not limit and not env.has_wrapper_attr("horizon"):
+        raise UserError(f"{env_name(env)} has no time limit: set max_path_length")
+    return limit or env.get_wrapper_attr("horizon")
+
+
+def diagnose(env: Env, episodes: Episodes) -> logger.Figures:
+    """The env's own figures for some whole episodes."""
+    family = batched_family(env)
+    if family and type(family).log_diagnostics is Family.log_diagnostics:
+        return family.figures(episodes)
+    with logger.captured() as row:
+        if env.has_wrapper_attr("log_diagnostics"):
+            env.get_wrapper_attr("log_diagnostics")(episodes.paths(), "")
+    rows = len(episodes.lengths)  # so that shards are averaged by their episodes
+    return {key: Moments.of(np.full(rows, value)) for key, value in row.items()}
+
+
+def make_batch(env: Env, size: int, threads: int, parallel: bool) -> EnvBatch:
+    if family := batched_family(env):
+        return _Guarded(family, size, threads)
+    if parallel:
+        return WorkerBatch(inner_env(env), size, threads)
+    return LoopBatch(inner_env(env), size)
+
+
+class _Guarded(EnvBatch):
+    """A family's batch, with its failures traced to the env and the task."""
+
+    def __init__(self, family: Family, size: int, threads: int) -> None:
+        self.name, self.size, self.obs_dim = env_name(family), size, space_sizes(family)[0]
+        self.tasks: Sequence[Any] = []
+        with self._blame():
+            self.batch = family.batch(size, threads)
+
+    @contextlib.contextmanager
+    def _blame(self) -> Iterator[None]:
+        try:
+            yield
+        except (EnvError, UserError):
+            raise
+        except Exception:
+            tasks = reprlib.repr(list(self.tasks))
+            raise EnvError(
+                f"{self.name} failed on one of the tasks {tasks}:\n{traceback.format_exc()}"
+            ) from None
+
+    def _check(self, ids: np.ndarray, what: str, values: np.ndarray, *shape: int) -> None:
+        if np.shape(values) != (len(ids), *shape):
+            raise ValueError(f"{what} have shape {np.shape(values)}, not {(len(ids), *shape)}")
+        if not np.isfinite(values).all():
+            culprit = ids[np.argwhere(~np.isfinite(values))[0, 0]]
+            task = reprlib.repr(self.tasks[culprit * len(self.tasks) // self.size])
+            raise EnvError(f"{self.name} failed on the task {task}: {what} hold NaN or infinity")
+
+    def set_tasks(self, tasks: Sequence[Any]) -> None:
+        self.tasks = tasks
+        with self._blame():
+            self.batch.set_tasks(tasks)
+
+    def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self.batch.draw_starts(rng, n)
+
+    def draw_noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self.batch.draw_noise(rng, n)
+
+    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        with self._blame():
+            observations = self.batch.reset(ids, starts)
+            self._check(ids, "observations", observations, self.obs_dim)
+        return observations
+
+    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        with self._blame():
+            step = self.batch.step(ids, actions, noise)
+            self._check(ids, "observations", step.observations, self.obs_dim)
+            self._check(ids, "rewards", step.rewards)
+        return step
+
+    def state(self) -> Arrays:
+        return self.batch.state()

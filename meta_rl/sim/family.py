@@ -1,0 +1,183 @@
+"""Task families: written once over a batch, usable as a batch or as one Gymnasium env."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from meta_rl.core import logger
+from meta_rl.core.episodes import Arrays, Ending, Episodes, PathDict
+from meta_rl.core.errors import UserError
+from meta_rl.core.portable import Portable
+from meta_rl.core.seeding import seeded_globals
+from meta_rl.core.stats import Moments
+from meta_rl.sim.protocol import EnvBatch, Step
+
+_ONLY = np.zeros(1, int)
+
+
+class Family(Portable, gymnasium.Env[Any, Any]):
+    """The Gymnasium face of a batched env: a batch of one."""
+
+    horizon = 100  # the default max_path_length; the env itself has no time limit
+    spreads: tuple[str, ...] = ()  # diagnostics that are logged with their min, max and std too
+    sample_tasks: Callable[[int], Sequence[Any]]  # left undefined by an env without tasks
+    _task: Any = None
+
+    def batch(self, size: int, threads: int) -> "FamilyBatch":
+        raise NotImplementedError
+
+    def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """n start states, [n, state]."""
+        raise NotImplementedError
+
+    def diagnostics(self, episodes: Episodes) -> Arrays:
+        """Figures for the log, one for each episode."""
+        return {}
+
+    def figures(self, episodes: Episodes) -> logger.Figures:
+        figures = {key: Moments.of(value) for key, value in self.diagnostics(episodes).items()}
+        return {("{}" + key if key in self.spreads else key): m for key, m in figures.items()}
+
+    def log_diagnostics(self, paths: Sequence[PathDict], prefix: str = "") -> None:
+        logger.log_figures(self.figures(Episodes.of(paths)), prefix)
+
+    def set_task(self, task: Any) -> None:
+        self.check_task(task)
+        self._task = copy.deepcopy(task)
+        if "_single" in vars(self):
+            self._single.set_tasks([task])
+
+    def get_task(self) -> Any:
+        if self._task is None and hasattr(self, "sample_tasks"):
+            self._task = self.sample_tasks(1)[0]
+        return copy.deepcopy(self._task)
+
+    def check_task(self, task: Any) -> None:
+        """Refuses a task of the wrong shape, which broadcasting could otherwise hide."""
+        if _shapes(task) != self._task_shapes:
+            raise UserError(
+                f"a task of {type(self).__name__} has the shape {self._task_shapes}, "
+                f"not {_shapes(task)}; see sample_tasks"
+            )
+
+    @cached_property
+    def _task_shapes(self) -> Any:
+        with seeded_globals(0):
+            return _shapes(self.sample_tasks(1)[0] if hasattr(self, "sample_tasks") else None)
+
+    @cached_property
+    def _single(self) -> "FamilyBatch":
+        batch = self.batch(1, 1)
+        batch.set_tasks([self.get_task()])
+        return batch
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        observations = self._single.reset(_ONLY, self.start(self.np_random, 1))
+        return observations[0].astype(self.observation_space.dtype), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if "_single" not in vars(self):
+            raise gymnasium.error.ResetNeeded("call reset() before step()")
+        if np.shape(action) != self.action_space.shape:
+            raise UserError(f"an action has shape {self.action_space.shape}, not {np.shape(action)}")
+        actions = np.asarray(action, float if self.action_space.shape else int)[None]
+        step = self._single.step(_ONLY, actions, self._single.draw_noise(self.np_random, 1))
+        info = {key: value[0] for key, value in step.infos.items()}
+        if step.endings[0] == Ending.DIVERGED:
+            info["diverged"] = True
+        observation = step.observations[0].astype(self.observation_space.dtype)
+        return observation, float(step.rewards[0]), bool(step.endings[0]), False, info
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"task": self._task}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._task = state["task"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_single"}
+
+
+def _shapes(task: Any) -> Any:
+    if isinstance(task, Mapping):
+        return {key: np.shape(value) for key, value in task.items()}
+    return np.shape(task)
+
+
+class FamilyBatch(EnvBatch):
+    """Keeps the tasks as arrays with a leading axis of copies."""
+
+    def __init__(self, family: Family, size: int) -> None:
+        self.family, self.size = family, size
+        self.tasks: Any = {}
+
+    def set_tasks(self, tasks: Sequence[Any]) -> None:
+        for task in tasks:
+            self.family.check_task(task)
+        copies = self.size // len(tasks)
+        if isinstance(tasks[0], Mapping):
+            self.tasks = {key: np.repeat([t[key] for t in tasks], copies, 0) for key in tasks[0]}
+        else:
+            self.tasks = np.repeat(np.asarray(tasks), copies, 0)
+
+    def tasks_of(self, ids: np.ndarray) -> Any:
+        if isinstance(self.tasks, dict):
+            return {key: value[ids] for key, value in self.tasks.items()}
+        return self.tasks[ids]
+
+    def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self.family.start(rng, n)
+
+
+class TaskFamily(Family):
+    """A family in NumPy. Give it the two spaces, `sample_tasks`, `start` and `transition`."""
+
+    def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """[n, noise]: the chance in n steps, for `transition`."""
+        return np.zeros((n, 0))
+
+    def observe(self, state: np.ndarray) -> np.ndarray:
+        """[n, state] -> [n, obs]"""
+        return state
+
+    def transition(
+        self, state: np.ndarray, action: np.ndarray, task: Any, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The next state [n, state], the reward [n], and whether it terminated ([n] or False)."""
+        raise NotImplementedError
+
+    def batch(self, size: int, threads: int) -> FamilyBatch:
+        return _ArrayBatch(self, size)
+
+
+class _ArrayBatch(FamilyBatch):
+    family: TaskFamily
+
+    def __init__(self, family: TaskFamily, size: int) -> None:
+        super().__init__(family, size)
+        self.states = family.start(np.random.default_rng(0), size).astype(float)
+
+    def draw_noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self.family.noise(rng, n)
+
+    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        self.states[ids] = starts
+        return self.family.observe(self.states[ids])
+
+    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        states, rewards, terminated = self.family.transition(
+            self.states[ids], actions, self.tasks_of(ids), noise
+        )
+        self.states[ids] = states
+        endings = np.where(terminated, Ending.TERMINATED, np.zeros(len(ids), int))
+        return Step(self.family.observe(states), rewards, endings, {})
+
+    def state(self) -> Arrays:
+        return {"states": self.states}

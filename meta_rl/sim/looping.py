@@ -1,0 +1,189 @@
+"""Anyone's Gymnasium env as a batch: a loop over copies, here or in worker processes."""
+
+import copy
+import os
+import reprlib
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from meta_rl.core.episodes import Arrays, Ending, concatenate
+from meta_rl.core.errors import EnvError, UserError
+from meta_rl.core.seeding import seed_globals
+from meta_rl.sim.protocol import Env, EnvBatch, Step, env_name, has_tasks
+
+OLD_GYM = (
+    "follows old Gym's interface. Change two lines:\n"
+    "  def reset(self, *, seed=None, options=None): super().reset(seed=seed); return obs, {}\n"
+    "  def step(self, action): return obs, reward, terminated, truncated, info"
+)
+
+
+def refuse_old_gym(env: Env) -> None:
+    """Tries one reset and one step on a copy."""
+    probe = copy.deepcopy(env)
+    try:
+        if has_tasks(probe):
+            probe.get_wrapper_attr("set_task")(probe.get_wrapper_attr("sample_tasks")(1)[0])
+        first = probe.reset(seed=0)
+        old = not isinstance(first, tuple) or len(probe.step(probe.action_space.sample())) == 4
+    except Exception as error:  # other failures are reported when they happen, with their task
+        old = "keyword argument 'seed'" in str(error) or "(expected 5, got 4)" in str(error)
+    if old:
+        raise UserError(f"{env_name(env)} {OLD_GYM}")
+
+
+class LoopBatch(EnvBatch):
+    """A start is a seed for `reset`."""
+
+    def __init__(self, env: Env, size: int) -> None:
+        self.name, self.has_tasks = env_name(env), has_tasks(env)
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.envs = [copy.deepcopy(env) for _ in range(size)]
+        self.tasks: list[Any] = [None] * size
+
+    def set_tasks(self, tasks: Sequence[Any]) -> None:
+        copies = len(self.envs) // len(tasks)
+        self.tasks = [copy.deepcopy(task) for task in tasks for _ in range(copies)]
+        if self.has_tasks:
+            self._each(self._set_task, np.arange(len(self.envs)), self.tasks)
+
+    def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return rng.integers(2**32, size=n)
+
+    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        return np.array(self._each(self._reset, ids, starts.tolist()))
+
+    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        space = self.action_space
+        actions = actions.astype(space.dtype).reshape(len(ids), *(space.shape or ()))
+        values = (actions + space.start).tolist() if isinstance(space, spaces.Discrete) else actions
+        observations, rewards, endings, infos = zip(
+            *self._each(self._step, ids, values), strict=True
+        )
+        stacked = concatenate(infos, [1] * len(ids))
+        return Step(np.array(observations), np.array(rewards), np.array(endings), stacked)
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _each(self, call: Callable[[Env, Any], Any], ids: np.ndarray, values: Any) -> list[Any]:
+        results = []
+        for i, value in zip(ids, values, strict=True):
+            try:
+                results.append(call(self.envs[i], value))
+            except Exception:
+                task = f" on the task {reprlib.repr(self.tasks[i])}" if self.has_tasks else ""
+                raise EnvError(f"{self.name} failed{task}:\n{traceback.format_exc()}") from None
+        return results
+
+    def _set_task(self, env: Env, task: Any) -> None:
+        env.get_wrapper_attr("set_task")(task)
+
+    def _reset(self, env: Env, seed: int) -> np.ndarray:
+        seed_globals(seed)  # envs written for ProMP draw their start from np.random
+        return self._flat(env.reset(seed=seed)[0])
+
+    def _step(self, env: Env, action: Any) -> tuple[np.ndarray, float, int, Arrays]:
+        observation, reward, terminated, truncated, info = env.step(action)
+        if np.size(reward) != 1 or not np.isfinite(reward):
+            raise ValueError(f"the reward must be one finite number, not {reward!r}")
+        ending = Ending.TERMINATED if terminated else Ending.TIME_LIMIT if truncated else 0
+        numbers = {
+            key: np.array([value])
+            for key, value in info.items()
+            if isinstance(value, int | float | np.number | np.bool_)
+        }
+        ending = Ending.DIVERGED if numbers.pop("diverged", False) else ending
+        return self._flat(observation), float(np.ravel(reward)[0]), ending, numbers
+
+    def _flat(self, observation: Any) -> np.ndarray:
+        shape = self.observation_space.shape
+        if shape is not None and np.shape(observation) != shape:
+            raise ValueError(f"an observation has shape {np.shape(observation)}, not {shape}")
+        flat = np.array(spaces.flatten(self.observation_space, observation), float)
+        if not np.isfinite(flat).all():
+            raise ValueError(f"an observation holds NaN or infinity: {flat}")
+        return flat
+
+
+_local: LoopBatch  # a worker's own copies
+
+
+def _start_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
+
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def _build(env: Env, size: int) -> None:
+    global _local
+    _local = LoopBatch(env, size)
+
+
+def _call(method: str, *args: Any) -> Any:
+    return getattr(_local, method)(*args)
+
+
+class WorkerBatch(EnvBatch):
+    """The same loop, with the copies shared out among processes."""
+
+    draw_starts = LoopBatch.draw_starts
+
+    def __init__(self, env: Env, size: int, workers: int) -> None:
+        self.name, self.size = env_name(env), size
+        self.bounds = np.linspace(0, size, min(workers, size) + 1).astype(int)
+        self.pools = [
+            ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),))
+            for _ in self.bounds[1:]
+        ]
+        sizes = np.diff(self.bounds)
+        self._wait([pool.submit(_build, env, n) for pool, n in zip(self.pools, sizes, strict=True)])
+
+    def set_tasks(self, tasks: Sequence[Any]) -> None:
+        each = [task for task in tasks for _ in range(self.size // len(tasks))]
+        shares = zip(self.pools, self.bounds, self.bounds[1:], strict=False)
+        self._wait([pool.submit(_call, "set_tasks", each[a:b]) for pool, a, b in shares])
+
+    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        return np.concatenate(self._spread("reset", ids, starts))
+
+    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        observations, rewards, endings, infos = zip(
+            *self._spread("step", ids, actions, noise), strict=True
+        )
+        joined = concatenate(infos, [len(part) for part in rewards])
+        return Step(np.vstack(observations), np.hstack(rewards), np.hstack(endings), joined)
+
+    def close(self) -> None:
+        for pool in self.pools:
+            pool.shutdown(kill_workers=True)
+
+    def _spread(self, method: str, ids: np.ndarray, *arrays: np.ndarray) -> list[Any]:
+        cuts = np.searchsorted(ids, self.bounds)
+        return self._wait(
+            [
+                pool.submit(_call, method, ids[a:b] - first, *(array[a:b] for array in arrays))
+                for pool, first, a, b in zip(self.pools, self.bounds, cuts, cuts[1:], strict=False)
+                if b > a
+            ]
+        )
+
+    def _wait(self, futures: list[Any]) -> list[Any]:
+        try:
+            return [future.result() for future in futures]
+        except BrokenProcessPool as error:
+            raise EnvError(f"a worker running {self.name} died: {error}") from error

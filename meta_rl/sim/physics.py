@@ -1,0 +1,195 @@
+"""Task families on `mujoco.batch`: one call advances every live simulation."""
+
+import contextlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.spaces import Box
+from mujoco.batch import Batch, SimulationError
+
+from meta_rl.core.checks import NonNegative, checked
+from meta_rl.core.episodes import Arrays, Ending, Episodes
+from meta_rl.core.errors import UserError
+from meta_rl.sim.family import Family, FamilyBatch
+from meta_rl.sim.protocol import Step
+
+ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+
+
+class Sims:
+    """Some simulations of a batch. `sim.qpos` is a copy of that MjData field, [n, ...]."""
+
+    def __init__(self, batch: Batch, ids: np.ndarray) -> None:
+        self._batch, self._ids = batch, ids
+
+    def __getattr__(self, field: str) -> np.ndarray:
+        return self._batch.bind(field)[self._ids]
+
+
+class MujocoFamily(Family):
+    """Name a model, then write `reward_terms`, and whichever other methods differ."""
+
+    model_file: str | Path  # one of Gymnasium's models, or a path to an MJCF file
+    frame_skip = 5
+    timestep: float | None = None  # None keeps the file's
+    reset_noise = 0.1
+    contact_forces = False  # whether `sim.cfrc_ext` is computed
+    max_speed = 1e4  # a joint faster than this has diverged
+
+    def __init__(self) -> None:
+        low, high = self.model.actuator_ctrlrange.T.astype(np.float32)
+        limited = self.model.actuator_ctrllimited.astype(bool)
+        self.action_space = Box(np.where(limited, low, -np.inf), np.where(limited, high, np.inf))
+        size = self.observe(Sims(Batch(self.model, 1, 1), np.zeros(1, int))).shape[1]
+        self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
+
+    @cached_property
+    def model(self) -> mujoco.MjModel:
+        """The nominal model, which no task ever writes to."""
+        # Divergence is counted in our log; MuJoCo would write a file in the current folder.
+        log = mujoco.MjLogConfig.get()
+        log.logto_console = log.logto_file = False
+        log.set()
+        shipped = ASSETS / self.model_file
+        try:
+            spec = mujoco.MjSpec.from_file(str(shipped if shipped.is_file() else self.model_file))
+            total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1  # deprecated
+            if self.contact_forces:  # MuJoCo works them out only for a sensor that needs them
+                site = spec.bodies[1].add_site(name="meta_rl_probe", rgba=[0, 0, 0, 0])
+                spec.add_sensor(
+                    type=mujoco.mjtSensor.mjSENS_ACCELEROMETER,
+                    objtype=mujoco.mjtObj.mjOBJ_SITE,
+                    objname=site.name,
+                )
+            model = spec.compile()
+        except ValueError as error:
+            raise UserError(f"cannot load the model {self.model_file}: {error}") from None
+        model.opt.timestep = self.timestep or model.opt.timestep
+        if total_mass > 0:
+            mujoco.mj_setTotalmass(model, total_mass)
+            mujoco.mj_setConst(model, mujoco.MjData(model))
+        return model
+
+    @property
+    def dt(self) -> float:
+        return self.model.opt.timestep * self.frame_skip
+
+    def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """[n, nq + nv]"""
+        noise = rng.uniform(-self.reset_noise, self.reset_noise, (n, self.model.nq))
+        return np.hstack([self.model.qpos0 + noise, self.start_velocity(rng, n)])
+
+    def start_velocity(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return rng.uniform(-self.reset_noise, self.reset_noise, (n, self.model.nv))
+
+    def observe(self, sim: Sims) -> np.ndarray:
+        """[n, obs]"""
+        return np.hstack([sim.qpos, sim.qvel])
+
+    def position(self, sim: Sims) -> np.ndarray:
+        """[n, 1] or [n, 2]: where the body is on the ground. Its velocity is measured on this."""
+        return sim.qpos[:, :1]
+
+    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+        """Named [n] arrays. The reward is their sum, and each is logged."""
+        raise NotImplementedError
+
+    def terminated(self, sim: Sims) -> Any:
+        """[n] or False"""
+        return False
+
+    def model_fields(self, task: Any) -> Arrays:
+        """The MjModel fields that the tasks set, each [n, ...]."""
+        return {}
+
+    def diagnostics(self, episodes: Episodes) -> Arrays:
+        sums = {key: episodes.row_sums(value) for key, value in episodes.env_infos.items()}
+        x, y = sums.pop("forward_vel") * self.dt, sums.pop("lateral_vel", 0) * self.dt
+        return {"Distance": np.hypot(x, y), "ForwardProgress": x} | sums
+
+    def batch(self, size: int, threads: int) -> FamilyBatch:
+        return _MujocoBatch(self, size, threads)
+
+
+class RandomPhysics(MujocoFamily):
+    """Tasks that scale every element of some model fields by bᵘ, u ~ U(±log_scale_limit)."""
+
+    randomized = {"body_mass": 1.5, "body_inertia": 1.5, "dof_damping": 1.3, "geom_friction": 1.5}
+
+    @checked
+    def __init__(self, log_scale_limit: NonNegative = 3.0) -> None:
+        super().__init__()
+        self.log_scale_limit = log_scale_limit
+
+    def sample_tasks(self, n: int) -> list[Arrays]:
+        def draw(field: str, base: float) -> np.ndarray:
+            nominal, limit = getattr(self.model, field), self.log_scale_limit
+            return nominal * base ** np.random.uniform(-limit, limit, nominal.shape)
+
+        return [{f: draw(f, base) for f, base in self.randomized.items()} for _ in range(n)]
+
+    def model_fields(self, task: Arrays) -> Arrays:
+        return {field: task[field] for field in self.randomized}
+
+
+class _MujocoBatch(FamilyBatch):
+    family: MujocoFamily
+
+    def __init__(self, family: MujocoFamily, size: int, threads: int) -> None:
+        super().__init__(family, size)
+        self.sims = Batch(family.model, size, min(threads, size))
+        # A derived field is filled only by calls made after it was first read, so read them now.
+        self.positions = family.position(Sims(self.sims, np.arange(size)))
+        self.observations = family.observe(Sims(self.sims, np.arange(size)))
+
+    def set_tasks(self, tasks: Sequence[Any]) -> None:
+        super().set_tasks(tasks)
+        fields = self.family.model_fields(self.tasks)
+        for field, values in fields.items():
+            self.sims.expand(field)[:] = values
+        if fields:
+            self.sims.set_const()
+        first = np.zeros(1, int)
+        sim, action = Sims(self.sims, first), np.zeros((1, self.family.model.nu))
+        with np.errstate(all="ignore"):  # likewise; the values are not used
+            self.family.reward_terms(sim, self.positions[first], action, self.tasks_of(first))
+            self.family.terminated(sim)
+
+    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        self.sims.reset(ids, stage=0)  # also clears the solver's warm start and the warnings
+        self.sims.qpos[ids], self.sims.qvel[ids] = np.hsplit(starts, [self.family.model.nq])
+        self.sims.forward(ids)
+        sim = Sims(self.sims, ids)
+        self.positions[ids] = self.family.position(sim)
+        self.observations[ids] = self.family.observe(sim)
+        return self.observations[ids]
+
+    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        family, sim = self.family, Sims(self.sims, ids)
+        self.sims.ctrl[ids] = actions
+        with contextlib.suppress(SimulationError):  # `status` says which ones failed
+            self.sims.step(ids, family.frame_skip)
+        positions, observations = family.position(sim), family.observe(sim)
+        velocity = (positions - self.positions[ids]) / family.dt
+        terms = family.reward_terms(sim, velocity, actions, self.tasks_of(ids))
+        infos = terms | dict(zip(("forward_vel", "lateral_vel"), velocity.T, strict=False))
+        endings = np.where(family.terminated(sim), Ending.TERMINATED, np.zeros(len(ids), int))
+
+        # MuJoCo puts a diverged body back at its default pose. That jump must earn nothing.
+        sane = (np.abs(sim.qvel) < family.max_speed).all(1) & (np.abs(sim.qpos) < 1e10).all(1)
+        diverged = ~sane | self.sims.warning[ids, :, 1].any(1) | (self.sims.status[ids] != 0)
+        if diverged.any():
+            endings[diverged] = Ending.DIVERGED
+            observations[diverged] = self.observations[ids[diverged]]
+            infos = {key: np.where(diverged, 0.0, value) for key, value in infos.items()}
+
+        self.positions[ids], self.observations[ids] = positions, observations
+        return Step(observations, sum((infos[key] for key in terms), np.zeros(1)), endings, infos)
+
+    def state(self) -> Arrays:
+        return {"sims": self.sims.state, "positions": self.positions, "seen": self.observations}

@@ -1,0 +1,69 @@
+"""ProMP's `normalize` wrapper."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from meta_rl.core.checks import Fraction, Positive, Real, checked
+from meta_rl.core.portable import Portable
+from meta_rl.sim.protocol import space_sizes
+
+
+class NormalizedEnv(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Maps actions in ±normalization_scale onto the env's bounds, and clips them there.
+
+    With `normalization_scale=None` it only clips. `normalize_obs` and `normalize_reward` turn on
+    statistics that the policy keeps, so that every copy of the env shares them and they are saved
+    with the weights; each update forgets a share `alpha` of the past.
+    """
+
+    @checked
+    def __init__(
+        self,
+        env: Any,
+        scale_reward: Real = 1.0,
+        normalize_obs: bool = False,
+        normalize_reward: bool = False,
+        obs_alpha: Fraction = 1e-3,
+        reward_alpha: Fraction = 1e-3,
+        normalization_scale: Positive | None = 10.0,
+    ) -> None:
+        space_sizes(env)
+        super().__init__(env)
+        self.scale_reward = scale_reward
+        self.normalize_obs, self.obs_alpha = normalize_obs, obs_alpha
+        self.normalize_reward, self.reward_alpha = normalize_reward, reward_alpha
+        self.normalization_scale = normalization_scale
+        space = env.action_space
+        if isinstance(space, Box):
+            self._low, self._high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+            self._centre, self._gain = np.zeros(space.low.size), np.ones(space.low.size)
+            if normalization_scale:
+                bounded = np.isfinite(self._high - self._low)  # the others pass unscaled
+                low, high = self._low[bounded], self._high[bounded]
+                self._centre[bounded] = (high + low) / 2
+                self._gain[bounded] = (high - low) / (2 * normalization_scale)
+                limit = np.where(bounded, normalization_scale, np.inf).astype(np.float32)
+                self.action_space = Box(-limit.reshape(space.shape), limit.reshape(space.shape))
+
+    def env_actions(self, actions: np.ndarray) -> np.ndarray:
+        """The policy's flat actions [..., action] as the wrapped env takes them."""
+        if not isinstance(self.action_space, Box):
+            return actions
+        return np.clip(self._centre + self._gain * actions, self._low, self._high)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if isinstance(self.action_space, Box):
+            action = self.env_actions(np.ravel(action)).reshape(self.action_space.shape)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, float(reward) * self.scale_reward, terminated, truncated, info
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return self.env.get_wrapper_attr(name)
+
+
+normalize = NormalizedEnv

@@ -1,0 +1,93 @@
+"""Meta-testing: adapt a copy of a policy to tasks that training never drew."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+
+from meta_rl.algos.base import MAMLAlgo
+from meta_rl.core import logger
+from meta_rl.core.checks import Count, Natural, Rates, agreed, checked
+from meta_rl.core.episodes import Arrays, Episodes
+from meta_rl.core.errors import UserError
+from meta_rl.core.inner import InnerRule
+from meta_rl.core.threads import serial_kernels
+from meta_rl.policies import Policy
+from meta_rl.processing import Processor
+from meta_rl.sampling import MAMLSampler
+from meta_rl.sim.family import Family
+
+
+class Tester:
+    """Samples `n_itr` times, with an inner step after each but the last.
+
+    `task` goes to every slot; None draws an unseen task for each. `inner_lr` replaces the step
+    sizes, one rate for each step, the last repeating. `sess` is not used.
+    """
+
+    __test__ = False  # not a pytest class
+
+    @checked
+    def __init__(
+        self,
+        algo: MAMLAlgo,
+        env: Any,
+        sampler: MAMLSampler,
+        sample_processor: Processor,
+        policy: Policy,
+        n_itr: Count,
+        start_itr: Natural = 0,
+        task: Any = None,
+        sess: Any = None,
+        *,
+        inner_lr: Rates | None = None,
+    ) -> None:
+        self.env, self.sampler, self.policy = env, sampler, policy
+        self.processor, self.task, self.rates = sample_processor.per_task(), task, inner_lr
+        self.steps = range(start_itr, n_itr)
+        if not self.steps:
+            raise UserError(f"start_itr={start_itr} leaves nothing of n_itr={n_itr}")
+        sampler.meta_batch_size = agreed(
+            "meta_batch_size", sampler=sampler.meta_batch_size, algorithm=algo.meta_batch_size
+        )
+        self.rule = policy.inner_rule or algo.rule
+        if self.rule.loss == "dice" and "adjusted_rewards" not in self.processor.provides:
+            raise UserError("this policy adapts by DiCE: use DiceMAMLSampleProcessor")
+        self.tasks: list[Any] = []
+        self.diagnostics: list[Arrays] = []  # for each step, each task's means: [tasks]
+        self.episodes: list[Episodes] = []  # of the first step and the latest
+
+    def train(self) -> np.ndarray:
+        """Each task's mean return after 0, 1, … inner steps: [tasks, n_itr]."""
+        self.sampler.policy, training_policy = self.policy, self.sampler.policy
+        sampler = self.sampler.share(0, self.sampler.num_tasks)
+        self.sampler.policy, sampler.purpose = training_policy, "test"
+        self.tasks = sampler.draw_tasks(0) if self.task is None else [self.task] * sampler.num_tasks
+        self.diagnostics, self.episodes = [], []
+        with contextlib.closing(sampler), serial_kernels():
+            sampler.policy.switch_to_pre_update()
+            sampler.set_tasks(self.tasks, itr=0)
+            for k, itr in enumerate(self.steps):
+                episodes = sampler.obtain_samples()
+                self.episodes[1:] = [episodes]
+                self.diagnostics.append(self._per_task(episodes))
+                logger.logkv("Itr", itr)
+                logger.log_figures(sampler.figures, "Meta-test-")
+                logger.dumpkvs()
+                if itr != self.steps[-1]:
+                    sampler.policy.adapt(self.processor.process_samples(episodes), self._rule(k))
+        return np.column_stack([figures["return"] for figures in self.diagnostics])
+
+    def _rule(self, k: int) -> InnerRule:
+        if self.rates is None:
+            return self.rule
+        rate = self.rates[min(k, len(self.rates) - 1)]
+        return dataclasses.replace(self.rule, step_sizes=torch.full_like(self.rule.mask, rate))
+
+    def _per_task(self, episodes: Episodes) -> Arrays:
+        figures = {"return": episodes.row_sums(episodes.env_rewards), "length": episodes.lengths}
+        if isinstance(family := self.sampler.env.unwrapped, Family):
+            figures |= family.diagnostics(episodes)
+        return {key: value.reshape(len(episodes), -1).mean(1) for key, value in figures.items()}

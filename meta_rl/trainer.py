@@ -1,0 +1,207 @@
+"""The training loop: sample, process, adapt, step."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from meta_rl.algos.base import MAMLAlgo
+from meta_rl.core import checkpoint, logger
+from meta_rl.core.checks import Count, InnerSteps, Natural, agreed, checked
+from meta_rl.core.episodes import Arrays
+from meta_rl.core.errors import UserError
+from meta_rl.core.formats import Row
+from meta_rl.core.samples import Processed, TaskSamples
+from meta_rl.core.shards import Shard, Shards
+from meta_rl.policies import Policy
+from meta_rl.processing import Processor
+from meta_rl.sampling import Sampler
+from meta_rl.sim.protocol import env_name, has_tasks
+
+
+class Trainer:
+    """Runs until `n_itr` iterations or `max_steps` env steps, whichever comes first.
+
+    `task` trains on that one task alone. `sess` is accepted for ProMP's scripts and not used.
+    """
+
+    @checked
+    def __init__(
+        self,
+        algo: MAMLAlgo,
+        env: Any,
+        sampler: Sampler,
+        sample_processor: Processor,
+        policy: Policy,
+        n_itr: Natural | None = None,
+        start_itr: Natural = 0,
+        num_inner_grad_steps: InnerSteps | None = None,
+        sess: Any = None,
+        *,
+        task: Any = None,
+        max_steps: Count | None = None,
+        num_shards: Count = 1,
+    ) -> None:
+        self.algo, self.env, self.sampler, self.policy = algo, env, sampler, policy
+        self.processor, self.task, self.num_shards = sample_processor, task, num_shards
+        self.n_itr, self.max_steps = n_itr, max_steps
+        self.itr, self.n_timesteps, self.elapsed = start_itr, 0, 0.0
+        self.open_episodes: Arrays = {}
+        steps = agreed(
+            "num_inner_grad_steps", trainer=num_inner_grad_steps, algorithm=algo.num_inner_grad_steps
+        )
+        self.num_inner_grad_steps = 1 if steps is None else steps
+        sampler.meta_batch_size = agreed(
+            "meta_batch_size", sampler=sampler.meta_batch_size, algorithm=algo.meta_batch_size
+        )
+        self._check()
+
+    def _check(self) -> None:
+        algo, sampler, processor = self.algo, self.sampler, self.processor
+        if self.n_itr is None and self.max_steps is None:
+            raise UserError("set n_itr or max_steps")
+        if algo.policy is not self.policy or sampler.policy is not self.policy:
+            raise UserError("the trainer, the algorithm and the sampler need the same policy object")
+        sampler.check_size()
+        agreed(
+            "max_path_length",
+            sampler=sampler.max_path_length,
+            algorithm=getattr(algo, "max_path_length", None),
+            processor=getattr(processor, "max_path_length", None),
+        )
+        if self.num_inner_grad_steps and not has_tasks(sampler.env):
+            raise UserError(
+                f"{env_name(sampler.env)} has no tasks to adapt to: give it sample_tasks, set_task "
+                "and get_task, or use a single-task algorithm such as ppo"
+            )
+        if self.num_inner_grad_steps and processor.holder is not TaskSamples:
+            raise UserError("an inner step needs each task apart: use MAMLSampleProcessor")
+        if not algo.needs <= processor.provides:
+            dice = "DiceMAMLSampleProcessor" + " with a return_baseline" * (len(algo.needs) > 1)
+            wanted = dice if "adjusted_rewards" in algo.needs else "MAMLSampleProcessor"
+            raise UserError(f"{type(algo).__name__} needs its samples from {wanted}")
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1."""
+        limits = (self.itr, self.n_itr), (self.n_timesteps, self.max_steps)
+        return max(min(done / limit, 1) if limit else limit == 0 for done, limit in limits)
+
+    def train(self, callback: Callable[[Row], None] | None = None) -> None:
+        """`callback` gets each iteration's log row, once that iteration is safely on disk."""
+        with contextlib.closing(self.make_shards()) as shards:
+            while self.progress < 1:
+                self.iterate(shards)
+                row = logger.dumpkvs()
+                self.save()
+                if callback:
+                    callback(row)
+
+    def make_shards(self) -> Shards:
+        tasks, count = self.sampler.num_tasks, min(self.num_shards, self.sampler.num_tasks)
+        shares = np.array_split(np.arange(tasks), count)
+        samplers = [self.sampler.share(int(share[0]), len(share)) for share in shares]
+        shards = Shards(
+            [Shard([], s, rank) for rank, s in enumerate(samplers if count > 1 else [self.sampler])]
+        )
+        shards.map(_load_episodes, self.open_episodes)
+        return shards
+
+    def iterate(self, shards: Shards) -> None:
+        """One iteration. Its figures are left in the logger's row."""
+        began, watch = time.perf_counter(), _Stopwatch()
+        logger.logkvs({"Itr": self.itr, "n_timesteps": None})
+        tasks = [self.task] * self.sampler.num_tasks
+        tasks = self.sampler.draw_tasks(self.itr) if self.task is None else tasks
+        with watch("Time-Sampling"):
+            shards.map(_begin, self.policy.state_dict(), tasks, self.itr)
+        steps = 0
+        for k in range(self.num_inner_grad_steps + 1):
+            with watch("Time-Sampling"):
+                sampled, figures = shards.sum(_sample, self.processor.holder)
+            with watch("Time-SampleProc"):
+                figures |= self.processor.process(shards)
+            logger.log_figures(figures, f"Step_{k}-")
+            steps += sampled
+            if k < self.num_inner_grad_steps:
+                with watch("Time-InnerStep"):
+                    shards.map(self.algo.adapt_shard)
+        with watch("Time-OuterStep"):
+            logger.logkvs(self.algo.update(shards))
+        states = shards.map(_open_episodes)
+        self.open_episodes = {key: np.concatenate([s[key] for s in states]) for key in states[0]}
+
+        seconds = time.perf_counter() - began
+        self.itr, self.n_timesteps = self.itr + 1, self.n_timesteps + steps
+        self.elapsed += seconds
+        if self.num_inner_grad_steps:
+            watch.seconds["Time-TotalInner"] = seconds - watch.seconds["Time-OuterStep"]
+            watch.seconds["Time-MAMLSteps"] = seconds
+        else:
+            watch.seconds["Time-Optimization"] = watch.seconds.pop("Time-OuterStep")
+        logger.logkvs({"n_timesteps": self.n_timesteps, "Time": self.elapsed, "ItrTime": seconds})
+        logger.logkvs(watch.seconds)
+
+    def save(self) -> None:
+        folder = logger.get_dir()
+        if folder is None:
+            return
+        snapshot = {"policy": self.policy, "env": self.env, "baseline": self.processor.baseline}
+        logger.save_itr_params(self.itr - 1, {"itr": self.itr - 1} | snapshot, self.progress == 1)
+        checkpoint.save(Path(folder) / checkpoint.NAME, self.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "itr": self.itr,
+            "n_timesteps": self.n_timesteps,
+            "elapsed": self.elapsed,
+            "seed": self.sampler.seed,
+            "open_episodes": self.open_episodes,
+            "policy": self.policy.state_dict() | {"inner_rule": None},  # the algorithm restores it
+            "algo": self.algo.state_dict(),
+            "processor": self.processor.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.itr, self.n_timesteps = state["itr"], state["n_timesteps"]
+        self.elapsed, self.sampler.seed = state["elapsed"], state["seed"]
+        self.open_episodes = state["open_episodes"]
+        self.policy.load_state_dict(state["policy"])
+        self.algo.load_state_dict(state["algo"])
+        self.processor.load_state_dict(state["processor"])
+
+
+def _begin(shard: Shard, policy: dict[str, Any], tasks: Sequence[Any], itr: int) -> None:
+    sampler = shard.sampler
+    shard.stages.clear()
+    sampler.policy.load_state_dict(policy)
+    sampler.set_tasks(tasks[sampler.first_task :][: sampler.num_tasks], itr)
+
+
+def _sample(shard: Shard, holder: type[Processed]) -> tuple[int, logger.Figures]:
+    episodes = shard.sampler.obtain_samples()
+    shard.stages.append(holder(episodes))
+    return len(episodes.rewards), shard.sampler.figures
+
+
+def _open_episodes(shard: Shard) -> Arrays:
+    return shard.sampler.state_dict()
+
+
+def _load_episodes(shard: Shard, state: Arrays) -> None:
+    shard.sampler.load_state_dict(state)
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextlib.contextmanager
+    def __call__(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - began
