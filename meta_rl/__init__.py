@@ -14,6 +14,7 @@ _HOMES = {
     "algos.maml": ["TRPOMAML", "VPGMAML"],
     "algos.promp": ["PPOMAML", "ProMP"],
     "algos.steps": ["AdamMAML", "TrustRegionMAML"],
+    "app.runs": ["Run"],
     "baselines": ["Baseline", "LinearFeatureBaseline", "LinearTimeBaseline", "ZeroBaseline"],
     "core.errors": ["EnvError", "TrainingDiverged", "UserError"],
     "core.portable": ["restore"],

@@ -96,9 +96,13 @@ def space_sizes(env: Env) -> tuple[int, int]:
     return spaces.flatdim(observations), spaces.flatdim(actions)
 
 
+def is_discrete(env: Env) -> bool:
+    return isinstance(env.action_space, spaces.Discrete)
+
+
 def check_policy(env: Env, obs_dim: int, action_dim: int, discrete: bool) -> None:
     """Refuses a policy that cannot act in `env`."""
-    if isinstance(env.action_space, spaces.Discrete) != discrete:
+    if is_discrete(env) != discrete:
         wanted = "GaussianMLPPolicy" if discrete else "CategoricalMLPPolicy"
         raise UserError(f"{env_name(env)} has the action space {env.action_space}: use {wanted}")
     if (obs_dim, action_dim) != space_sizes(env):

@@ -1,0 +1,15 @@
+"""One script for each body, declaring its presets, and the studies.
+
+A preset under `paper/` has the published settings, most of which come with its `algo`.
+"""
+
+import importlib
+from typing import Any
+
+Presets = dict[str, dict[str, Any]]
+BODIES = ("point", "tabular", "half_cheetah", "hopper", "walker", "ant", "humanoid", "swimmer")
+
+
+def presets() -> Presets:
+    scripts = [importlib.import_module(f"{__name__}.{body}") for body in BODIES]
+    return {name: values for script in scripts for name, values in script.PRESETS.items()}

@@ -1,0 +1,15 @@
+"""The ant: learn a direction, a goal, or a body."""
+
+from meta_rl.experiments import Presets
+
+PRESETS: Presets = {
+    "paper/ant-dir": {"env": "AntRandDirecEnv"},
+    "paper/ant-dir-2d": {"env": "AntRandDirec2DEnv"},
+    "paper/ant-goal": {"env": "AntRandGoalEnv", "num_inner_grad_steps": 2},
+    "ant-params": {"base": "paper/hopper-params", "env": "AntRandParamsEnv"},
+}
+
+if __name__ == "__main__":
+    from meta_rl.app.cli import run_script
+
+    run_script(PRESETS)

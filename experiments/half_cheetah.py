@@ -1,0 +1,23 @@
+"""The cheetah: learn a direction, a speed, or a body."""
+
+from meta_rl.experiments import Presets
+
+PRESETS: Presets = {
+    "cheetah-dir": {
+        "env": "HalfCheetahRandDirecEnv",
+        "max_steps": 4_000_000,
+        "meta_batch_size": 8,
+        "rollouts_per_meta_task": 20,
+        "normalize_obs": True,
+        "normalization_scale": 5,
+        "num_minibatches": 2,
+    },
+    "cheetah-params": {"base": "hopper-params", "env": "HalfCheetahRandParamsEnv"},
+    "paper/cheetah-dir": {"env": "HalfCheetahRandDirecEnv"},
+    "paper/cheetah-vel": {"env": "HalfCheetahRandVelEnv", "max_path_length": 200, "n_itr": 501},
+}
+
+if __name__ == "__main__":
+    from meta_rl.app.cli import run_script
+
+    run_script(PRESETS)

@@ -1,0 +1,28 @@
+"""The hopper, with random mass, inertia, damping and friction."""
+
+from meta_rl.experiments import Presets
+
+PRESETS: Presets = {
+    "hopper-params": {
+        "env": "HopperRandParamsEnv",
+        "max_steps": 2_900_000,
+        "meta_batch_size": 8,
+        "rollouts_per_meta_task": 20,
+        "normalize_obs": True,
+        "normalization_scale": 5,
+        "num_minibatches": 2,
+        "inner_lr": 0.05,
+    },
+    "paper/hopper-params": {
+        "env": "HopperRandParamsEnv",
+        "inner_lr": 0.05,
+        "num_ppo_steps": 3,
+        "init_inner_kl_penalty": 1e-3,
+        "adaptive_inner_kl_penalty": True,
+    },
+}
+
+if __name__ == "__main__":
+    from meta_rl.app.cli import run_script
+
+    run_script(PRESETS)

@@ -1,0 +1,14 @@
+"""The walker: learn a direction, a speed, or a body."""
+
+from meta_rl.experiments import Presets
+
+PRESETS: Presets = {
+    "paper/walker-dir": {"env": "Walker2DRandDirecEnv"},
+    "paper/walker-vel": {"env": "Walker2DRandVelEnv"},
+    "paper/walker-params": {"base": "paper/hopper-params", "env": "Walker2DRandParamsEnv"},
+}
+
+if __name__ == "__main__":
+    from meta_rl.app.cli import run_script
+
+    run_script(PRESETS)

@@ -1,0 +1,3 @@
+from meta_rl.app.cli import main
+
+main()

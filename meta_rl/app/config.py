@@ -1,0 +1,145 @@
+"""Reading a config: a preset or a file, its `base`, then KEY=VALUE overrides."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from meta_rl.core.errors import UserError, unknown
+from meta_rl.experiments import presets
+
+MAX_BYTES = 2**18
+MAX_DEPTH = 20
+LENGTH_KEYS = {"n_itr", "max_steps"}
+Values = dict[str, Any]
+
+
+@dataclass
+class Config:
+    values: Values
+    typed: set[str] = field(default_factory=set)  # given by hand, so never dropped in silence
+    notices: list[str] = field(default_factory=list)
+
+
+def _unique(pairs: Iterable[tuple[Any, Any]]) -> Values:
+    values: Values = {}
+    for key, value in pairs:
+        if not isinstance(key, str):
+            raise UserError(f"the key {key!r} is not text")
+        if key in values:
+            raise UserError(f"the key {key!r} is given twice")
+        values[key] = value
+    return values
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `1e-3` and `None` as Python does. Refuses repeated keys, aliases and deep nesting."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # a few lines of them can expand to gigabytes
+            raise UserError("YAML aliases (*name) are not supported; use `base`")
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise RecursionError
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        return _unique(self.construct_pairs(node, deep=True))
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), None
+)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), None)
+
+
+def _parse(text: bytes | str, source: str, is_json: bool = False) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique) if is_json else yaml.load(text, _Loader)
+    except RecursionError:
+        raise UserError(f"{source}: nested too deeply") from None
+    except (ValueError, yaml.YAMLError) as error:
+        reason = re.sub(r'\s*in "<\w+ string>"|:\n.*\n *\^', "", str(error))
+        raise UserError(f"{source}: {' '.join(reason.split())}") from None
+
+
+def read_file(path: Path) -> Values:
+    with path.open("rb") as file:
+        text = file.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
+        raise UserError(f"{path} is larger than the {MAX_BYTES // 1024} kB that a config may be")
+    values = _parse(text, str(path), is_json=path.suffix.lower() == ".json")
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold `key: value` pairs")
+    return values
+
+
+def parse_value(text: str, source: str) -> Any:
+    return _parse(text, source)
+
+
+def split_overrides(words: Sequence[str]) -> dict[str, str]:
+    for word in words:
+        if not re.match(r"[^=]+=.", word, re.DOTALL):
+            raise UserError(f"expected KEY=VALUE, not {word!r}")
+    return _unique(word.partition("=")[::2] for word in words)
+
+
+def parse_overrides(words: Sequence[str]) -> Values:
+    return {k: parse_value(text, f"{k}={text}") for k, text in split_overrides(words).items()}
+
+
+def layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> Values:
+    """A layer that sets a run's length replaces the old one; a new env drops the old arguments."""
+    stale = set(LENGTH_KEYS) if LENGTH_KEYS & set(above) else set()
+    if above.get("env", below.get("env")) != below.get("env"):
+        stale.add("env_args")
+    return {key: value for key, value in below.items() if key not in stale} | dict(above)
+
+
+def _from_promp(values: Values, notices: list[str]) -> Values:
+    """Translates what ProMP's own scripts write. Names are looked up, never imported."""
+    values = {
+        "num_ppo_steps" if key == "num_promp_steps" else key: value
+        for key, value in values.items()
+        if key != "scope"  # a TensorFlow name
+    }
+    for key, value in values.items():
+        if isinstance(value, dict) and set(value) in ({"$class"}, {"function"}):
+            values[key] = str(*value.values()).rpartition(".")[2]
+    label = values.get("algo")
+    if isinstance(label, str) and label != label.lower() and ":" not in label:
+        notices.append(f"ignoring the label algo={values.pop('algo')}, as ProMP does; use algo=")
+    return values
+
+
+def _resolve(name: str, folder: Path, notices: list[str], depth: int = 0) -> Values:
+    path = folder / name
+    if depth > MAX_DEPTH:
+        raise UserError(f"the base {name!r} leads back to itself")
+    if name in presets():
+        values = dict(presets()[name])
+    elif path.is_file():
+        values, folder = read_file(path), path.parent
+        values = _from_promp(values, notices) if path.suffix.lower() == ".json" else values
+    elif path.suffix:
+        raise UserError(f"there is no config file {path}")
+    else:
+        raise unknown("preset", name, presets())
+    base = values.pop("base", None)
+    return layered(_resolve(str(base), folder, notices, depth + 1) if base else {}, values)
+
+
+def load(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`source` is a preset's name, or a YAML or JSON file."""
+    notices: list[str] = []
+    values = layered(_resolve(str(source), Path(), notices), overrides or {})
+    return Config(values, set(overrides or ()), notices)

@@ -1,0 +1,38 @@
+"""Figures. They are drawn without pyplot, so no screen is needed."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from meta_rl.core.files import atomic
+from meta_rl.core.stats import bootstrap_interval
+
+
+def new_axes(title: str, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(5.5, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
+    axes.set_title(title, parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return figure, axes
+
+
+def save(figure: Figure, path: Path) -> None:
+    with atomic(path) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=150)
+
+
+def plot_adaptation(returns: np.ndarray, title: str, path: Path) -> None:
+    """returns [tasks, steps + 1]: each task faintly, and their mean with its interval."""
+    figure, axes = new_axes(title, "Gradient steps on an unseen task", "Return")
+    steps, mean = np.arange(returns.shape[1]), returns.mean(0)
+    low, high = bootstrap_interval(returns)
+    axes.plot(steps, returns[:100].T, color="0.6", alpha=0.3, linewidth=0.7)
+    label = f"mean of {len(returns)} tasks, 95% interval"
+    axes.errorbar(steps, mean, np.abs([mean - low, high - mean]), marker="o", capsize=4, label=label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
+    save(figure, path)

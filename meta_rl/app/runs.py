@@ -1,0 +1,138 @@
+"""Run folders: starting, resuming and testing a run."""
+
+import contextlib
+import itertools
+import json
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+import meta_rl
+from meta_rl.app import config
+from meta_rl.app.experiment import Experiment
+from meta_rl.core import checkpoint, logger
+from meta_rl.core.errors import UserError
+from meta_rl.core.files import write_text
+from meta_rl.core.formats import Row, write_csv
+from meta_rl.tester import Tester
+
+RUNS = Path("data/runs")
+RESUME_KEYS = {"n_itr", "max_steps", "threads", "num_shards", "parallel", "envs_per_task"}
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("torch", "numpy", "mujoco", "gymnasium")}
+    return {"meta-rl": meta_rl.__version__, "python": platform.python_version()} | libraries
+
+
+def fresh_folder(name: str) -> Path:
+    """Makes a folder that no other run has, even one started in the same second."""
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
+    for attempt in itertools.count(1):
+        folder = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(f"another command is using {folder}") from None
+    with lock:
+        yield
+
+
+class Run:
+    """An experiment and the folder that it writes to."""
+
+    def __init__(self, experiment: Experiment, folder: Path) -> None:
+        self.experiment, self.folder, self.trainer = experiment, folder, experiment.trainer
+
+    @classmethod
+    def create(
+        cls, source: str | Path, overrides: Mapping[str, Any] | None = None, out: Path | None = None
+    ) -> "Run":
+        """A new run of a preset or config file. Nothing is written until all of it is valid."""
+        experiment = Experiment(config.load(source, overrides))
+        params = experiment.to_json()
+        folder = Path(out or fresh_folder(Path(source).stem if Path(source).suffix else str(source)))
+        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise UserError(f"{folder} is not empty: choose another --out, or resume it")
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            write_text(folder / "versions.json", json.dumps(versions(), indent=2) + "\n")
+            write_text(folder / "params.json", params)
+        return cls(experiment, folder)
+
+    @classmethod
+    def open(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
+        """A run as its last checkpoint left it."""
+        folder = Path(folder)
+        if not folder.is_dir():
+            raise UserError(f"there is no run folder {folder}")
+        if not all((folder / name).is_file() for name in ("params.json", "versions.json")):
+            raise UserError(
+                f"{folder} was not made by `meta-rl train`. If a Python script wrote it, "
+                "load its params.pkl and use meta_rl.Tester"
+            )
+        values = config.layered(config.read_file(folder / "params.json"), overrides or {})
+        run = cls(Experiment(config.Config(values, set(overrides or ()))), folder)
+        if (folder / checkpoint.NAME).exists():
+            run.trainer.load_state_dict(checkpoint.load(folder / checkpoint.NAME))
+        return run
+
+    @classmethod
+    def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
+        if fixed := sorted(set(overrides or ()) - RESUME_KEYS):
+            allowed = ", ".join(sorted(RESUME_KEYS))
+            raise UserError(f"{', '.join(fixed)} cannot change on resume; only {allowed} can")
+        run = cls.open(folder, overrides)
+        then, now = config.read_file(run.folder / "versions.json"), versions()
+        if changed := [f"{k} {v} → {now[k]}" for k, v in then.items() if now.get(k, v) != v]:
+            run.experiment.notices.append(f"{', '.join(changed)}: the run may not repeat exactly")
+        return run
+
+    def train(self, callback: Callable[[Row], None] | None = None) -> None:
+        """Trains to the end. Log rows past the checkpoint are from a lost iteration, and go."""
+        settings = self.experiment.settings
+        options = {key: settings[key] for key in ("format_strs", "snapshot_mode", "snapshot_gap")}
+        with locked(self.folder):
+            write_text(self.folder / "params.json", self.experiment.to_json())
+            logger.configure(self.folder, **options, keep_rows=self.trainer.itr)
+            try:
+                self.trainer.train(callback)
+            finally:
+                logger.configure()
+
+    def tester(self, steps: int, inner_lr: Sequence[float] | str | None = None) -> Tester:
+        if not self.trainer.itr:
+            raise UserError(f"{self.folder} has no checkpoint yet: run `meta-rl resume` on it")
+        t = self.trainer
+        rates: Any = inner_lr
+        return Tester(t.algo, t.env, t.sampler, t.processor, t.policy, steps + 1, inner_lr=rates)
+
+    def test(self, steps: int, inner_lr: Sequence[float] | str | None = None) -> np.ndarray:
+        """Returns [tasks, steps + 1] on unseen tasks, also written to `test/adaptation.csv`."""
+        tester = self.tester(steps, inner_lr)
+        logger.configure(format_strs=())
+        returns = tester.train()
+        logger.configure()
+        rows = [
+            {"task": task, "step": step} | {key: float(v[task]) for key, v in figures.items()}
+            for task in range(len(returns))
+            for step, figures in enumerate(tester.diagnostics)
+        ]
+        (self.folder / "test").mkdir(exist_ok=True)
+        write_csv(self.folder / "test" / "adaptation.csv", rows)
+        return returns
