@@ -29,7 +29,9 @@ class Ant(Runner):
     def position(self, sim: Sims) -> np.ndarray:
         return sim.xpos[:, 1, :2]  # the torso
 
-    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
         return {
             "reward_forward": self.progress(velocity, task),
             "reward_ctrl": -0.5 * squared(action),
@@ -75,7 +77,9 @@ class AntRandGoalEnv(Ant):
     def observe(self, sim: Sims) -> np.ndarray:
         return np.hstack([sim.qpos, sim.qvel, contacts(sim)])
 
-    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
         return {
             "reward_forward": -np.abs(self.position(sim) - task).sum(1),
             "reward_ctrl": -0.1 * squared(action),

@@ -19,7 +19,9 @@ class Upright(Runner):
     def observe(self, sim: Sims) -> np.ndarray:
         return np.hstack([sim.qpos[:, 1:], np.clip(sim.qvel, -10, 10)])
 
-    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
         return {
             "reward_forward": self.progress(velocity, task),
             "reward_survive": np.full(len(action), self.alive_bonus),

@@ -15,7 +15,9 @@ from .swimmer import Swimmer
 class UprightV5(Upright):
     horizon = 1000
 
-    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
         terms = super().reward_terms(sim, velocity, action, task)
         return terms | {"reward_survive": 1.0 - self.terminated(sim)}  # unpaid on the fall itself
 

@@ -20,7 +20,9 @@ class HalfCheetah(Runner):
     def observe(self, sim: Sims) -> np.ndarray:
         return np.hstack([sim.qpos[:, 1:], sim.qvel])
 
-    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
         return {
             "reward_run": self.progress(velocity, task),
             "reward_ctrl": -self.control_cost * squared(action),

@@ -23,7 +23,9 @@ class Humanoid(Runner):
     def position(self, sim: Sims) -> np.ndarray:
         return sim.subtree_com[:, 1, :2]  # the whole body's centre of mass
 
-    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
         return {
             "reward_linvel": 1.25 * self.progress(velocity, task),
             "reward_quadctrl": -0.1 * squared(action),

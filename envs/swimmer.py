@@ -19,7 +19,9 @@ class Swimmer(Runner):
     def observe(self, sim: Sims) -> np.ndarray:
         return np.hstack([sim.qpos[:, 2:], sim.qvel])
 
-    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
         return {"reward_fwd": self.progress(velocity, task), "reward_ctrl": -1e-4 * squared(action)}
 
 

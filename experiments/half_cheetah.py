@@ -5,12 +5,16 @@ from meta_rl.experiments import Presets
 PRESETS: Presets = {
     "cheetah-dir": {
         "env": "HalfCheetahRandDirecEnv",
-        "max_steps": 4_000_000,
+        "max_steps": 3_200_000,
         "meta_batch_size": 8,
         "rollouts_per_meta_task": 20,
         "normalize_obs": True,
         "normalization_scale": 5,
         "num_minibatches": 2,
+        "discount": 0.95,
+        "gae_lambda": 0.9,
+        "output_gain": 0.3,
+        "learning_rate_decay": 0.99,
     },
     "cheetah-params": {"base": "hopper-params", "env": "HalfCheetahRandParamsEnv"},
     "paper/cheetah-dir": {"env": "HalfCheetahRandDirecEnv"},

@@ -66,7 +66,7 @@ class Policy(Portable):
         return {field: normalizer for field, normalizer in both.items() if normalizer}
 
     def tensor(self, values: ArrayLike) -> Tensor:
-        return torch.tensor(np.asarray(values), dtype=self.params.dtype)
+        return torch.from_numpy(np.array(values)).to(self.params.dtype)
 
     # Acting
 

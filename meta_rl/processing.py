@@ -148,7 +148,9 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
         figures, samples = self._add_returns(shard), shard.latest
         longest = samples.episodes.lengths.max()
         if self.max_path_length and longest > self.max_path_length:
-            raise UserError(f"a path has {longest} steps; max_path_length is {self.max_path_length}")
+            raise UserError(
+                f"a path has {longest} steps; max_path_length is {self.max_path_length}"
+            )
         samples.targets["adjusted_rewards"] = np.concatenate(
             [self._adjusted(samples.episodes, rows) for rows in samples.episodes.task_rows]
         )

@@ -89,7 +89,10 @@ class Rollout:
             {key: value[order] for key, value in concatenate(parts, sizes).items()}
             for parts in (self.steps, self.agent_infos, self.env_infos)
         )
-        lasts, row_order = np.flatnonzero(steps["endings"]), slots[endings != 0].argsort(kind="stable")
+        lasts, row_order = (
+            np.flatnonzero(steps["endings"]),
+            slots[endings != 0].argsort(kind="stable"),
+        )
         env, normalizer = self.sampler.env, getattr(self.policy, "reward_normalizer", None)
         scale = env.scale_reward if isinstance(env, NormalizedEnv) else 1.0
         return Episodes(

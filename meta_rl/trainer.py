@@ -52,7 +52,9 @@ class Trainer:
         self.itr, self.n_timesteps, self.elapsed = start_itr, 0, 0.0
         self.open_episodes: Arrays = {}
         steps = agreed(
-            "num_inner_grad_steps", trainer=num_inner_grad_steps, algorithm=algo.num_inner_grad_steps
+            "num_inner_grad_steps",
+            trainer=num_inner_grad_steps,
+            algorithm=algo.num_inner_grad_steps,
         )
         self.num_inner_grad_steps = 1 if steps is None else steps
         sampler.meta_batch_size = agreed(
@@ -65,7 +67,9 @@ class Trainer:
         if self.n_itr is None and self.max_steps is None:
             raise UserError("set n_itr or max_steps")
         if algo.policy is not self.policy or sampler.policy is not self.policy:
-            raise UserError("the trainer, the algorithm and the sampler need the same policy object")
+            raise UserError(
+                "the trainer, the algorithm and the sampler need the same policy object"
+            )
         sampler.check_size()
         agreed(
             "max_path_length",

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meta_rl.algos.objective import Objective
 from meta_rl.core import logger
 from meta_rl.core.checks import Count, InnerSteps, NonNegative, agreed, checked
 from meta_rl.core.errors import TrainingDiverged, UserError
@@ -15,7 +16,7 @@ from meta_rl.core.inner import InnerRule
 from meta_rl.core.losses import Stage
 from meta_rl.core.samples import PooledSamples, Processed
 from meta_rl.core.seeding import next_seed
-from meta_rl.core.shards import Minibatch, Shard, Shards
+from meta_rl.core.shards import Shard, Shards
 from meta_rl.core.stats import Moments
 from meta_rl.core.threads import serial_kernels
 from meta_rl.policies import Policy
@@ -71,7 +72,7 @@ class MAMLAlgo:
         """[tasks], from the stages before each inner step and, last, the one after them all."""
         raise NotImplementedError
 
-    def step(self, objective: "Objective", params: Tensor) -> tuple[Tensor, dict[str, Any]]:
+    def step(self, objective: Objective, params: Tensor) -> tuple[Tensor, dict[str, Any]]:
         """The step rule: new meta-parameters, and figures for the log."""
         raise NotImplementedError
 
@@ -118,7 +119,7 @@ class MAMLAlgo:
     def adapt_shard(self, shard: Shard) -> None:
         shard.sampler.policy.adapt(shard.latest, self.rule)
 
-    def objective(self, shards: Shards) -> "Objective":
+    def objective(self, shards: Shards) -> Objective:
         if self.exploration:
             self.final_rewards = shards.sum(_final_rewards)
         return Objective(self, shards)
@@ -192,74 +193,3 @@ def _final_rewards(shard: Shard) -> Moments:
 def _moments(shard: Shard, field: str) -> Moments:
     first, *rest = (Moments.of(getattr(stage.episodes, field)) for stage in shard.stages)
     return sum(rest, first)
-
-
-class Objective:
-    """The outer loss as a function of the meta-parameters: a mean over all shards' tasks."""
-
-    def __init__(self, algo: MAMLAlgo, shards: Shards) -> None:
-        self.algo, self.shards = algo, shards
-
-    def evaluate(self, params: Tensor) -> tuple[float, Tensor]:
-        """The loss, and each stage's KL [inner steps + 1] from the policy that sampled it."""
-        loss, kl = self._mean(_value, params)
-        return float(loss), kl
-
-    def gradient(self, params: Tensor, minibatch: Minibatch | None = None) -> Tensor:
-        loss, gradient = self._mean(_gradient, params, minibatch=minibatch)
-        if not loss.isfinite() or not gradient.isfinite().all():
-            raise TrainingDiverged("the loss or its gradient")
-        return gradient
-
-    def kl_hessian_product(self, params: Tensor, vector: Tensor) -> Tensor:
-        """∇²KL · vector for the last stage's KL, at the parameters that sampled it."""
-        return self._mean(_kl_hessian_product, params, vector)[0]
-
-    def _mean(self, quantity: Any, *args: Tensor, minibatch: Minibatch | None = None) -> list[Tensor]:
-        weight, *sums = self.shards.sum(_shard_sum, self.algo, minibatch, quantity, *args)
-        return [torch.tensor(total / weight) for total in sums]
-
-
-def _shard_sum(
-    shard: Shard, algo: MAMLAlgo, minibatch: Minibatch | None, quantity: Any, *args: Tensor
-) -> Any:
-    @torch.enable_grad()
-    def chunk(items: np.ndarray) -> tuple[Any, ...]:
-        params = args[0].detach().requires_grad_()
-        stages = algo.unroll(params, shard.stages, items, exact=quantity is not _value)
-        return len(items), *(x.detach().numpy() for x in quantity(algo, stages, params, *args[1:]))
-
-    return shard.sum_chunks(chunk, minibatch)
-
-
-@torch.no_grad()
-def _value(algo: MAMLAlgo, stages: list[Stage], params: Tensor) -> tuple[Tensor, Tensor]:
-    return algo.loss(stages).sum(), torch.stack([stage.kl.sum() for stage in stages])
-
-
-def _gradient(algo: MAMLAlgo, stages: list[Stage], params: Tensor) -> tuple[Tensor, Tensor]:
-    loss = algo.loss(stages).sum()
-    return loss, torch.autograd.grad(loss, params)[0]
-
-
-def _kl_hessian_product(
-    algo: MAMLAlgo, stages: list[Stage], params: Tensor, vector: Tensor
-) -> tuple[Tensor]:
-    """Jᵀ F J v, with J the Jacobian of the inner steps and F the KL's Hessian after them.
-
-    The Hessian has one more term, the KL's gradient times J's own derivative. That gradient is zero
-    at the sampling parameters, so leaving the term out is exact and saves a third derivative.
-    """
-    grad, last = torch.autograd.grad, stages[-1]
-    rule, (tangent, rule_tangent) = algo.split(params.detach())[1], algo.split(vector)
-    tangent = tangent.expand_as(last.params)
-    for stage in stages[:-1]:  # J v, by differentiating θ − α ⊙ g along v
-        assert stage.gradient is not None
-        if not algo.first_order:
-            (curved,) = grad(stage.gradient, stage.params, tangent, retain_graph=True)
-            tangent = rule.step(tangent, curved)
-        if algo.trainable_inner_step_size:
-            tangent = rule_tangent.step(tangent, stage.gradient.detach())
-    (slope,) = grad(last.kl.sum(), last.params, create_graph=True)
-    (pushed,) = grad(slope, last.params, tangent)
-    return (grad(last.params, params, pushed)[0],)

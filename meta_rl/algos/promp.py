@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meta_rl.algos.base import Objective
+from meta_rl.algos.objective import Objective
 from meta_rl.algos.steps import AdamMAML
 from meta_rl.core import losses
 from meta_rl.core.checks import Count, Decay, NonNegative, Positive, checked
@@ -59,8 +59,8 @@ class ProMP(AdamMAML):
         key = (self.seed, self.itr)
         for minibatch in objective.shards.epochs(key, self.num_ppo_steps, self.num_minibatches):
             params = self.adam.step(params, objective.gradient(params, minibatch))
-            check = self.target_kl and minibatch.index == minibatch.count - 1
-            if check and objective.evaluate(params)[1][-1] > 1.5 * (self.target_kl or 0):
+            limit = self.target_kl if minibatch.index == minibatch.count - 1 else None
+            if limit and objective.evaluate(params)[1][-1] > 1.5 * limit:
                 break
         return params
 
@@ -69,7 +69,9 @@ class ProMP(AdamMAML):
         if not len(inner):
             return figures
         if self.adaptive_inner_kl_penalty:
-            self.inner_kl_coeff = adapted_penalty(self.inner_kl_coeff, inner, self.target_inner_step)
+            self.inner_kl_coeff = adapted_penalty(
+                self.inner_kl_coeff, inner, self.target_inner_step
+            )
         return figures | {"KLInner": inner.mean(), "KLCoeffInner": self.inner_kl_coeff.mean()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -107,8 +109,12 @@ class PPOMAML(ProMP):
 
     def measure(self, kl: Tensor) -> dict[str, Any]:
         if self.adaptive_outer_kl_penalty:
-            self.outer_kl_coeff = adapted_penalty(self.outer_kl_coeff, kl[-1], self.target_outer_step)
-        return super().measure(kl) | ({} if self.clip_outer else {"KLCoeffOuter": self.outer_kl_coeff})
+            self.outer_kl_coeff = adapted_penalty(
+                self.outer_kl_coeff, kl[-1], self.target_outer_step
+            )
+        return super().measure(kl) | (
+            {} if self.clip_outer else {"KLCoeffOuter": self.outer_kl_coeff}
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"outer_kl_coeff": self.outer_kl_coeff.numpy()}

@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from meta_rl.algos.base import MAMLAlgo, Objective
+from meta_rl.algos.base import MAMLAlgo
+from meta_rl.algos.objective import Objective
 from meta_rl.core.checks import Count, Decay, NonNegative, Positive, checked
 from meta_rl.core.errors import TrainingDiverged
 from meta_rl.core.optim import Adam, conjugate_gradient
@@ -36,8 +37,8 @@ class AdamMAML(MAMLAlgo):
 
     def step(self, objective: Objective, params: Tensor) -> tuple[Tensor, dict[str, Any]]:
         self.adam.learning_rate = self.learning_rate * self.learning_rate_decay**self.itr
-        before, _ = objective.evaluate(params)
-        params = self.descend(objective, params)
+        start, params = params, self.descend(objective, params)
+        before, _ = objective.evaluate(start)
         after, kl = objective.evaluate(params)
         if not math.isfinite(after):
             raise TrainingDiverged("the loss")
@@ -81,8 +82,8 @@ class TrustRegionMAML(MAMLAlgo):
         return x * math.sqrt(2 * self.step_size / (max(curvature, 0) + 1e-8))
 
     def step(self, objective: Objective, params: Tensor) -> tuple[Tensor, dict[str, Any]]:
-        before, kl_before = objective.evaluate(params)
         full = self.natural_step(objective, params)
+        before, kl_before = objective.evaluate(params)
         for backtracks in range(self.max_backtracks):
             trial = params - self.backtrack_ratio**backtracks * full
             after, kl = objective.evaluate(trial)

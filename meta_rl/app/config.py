@@ -107,11 +107,12 @@ def layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> Values:
 
 def _from_promp(values: Values, notices: list[str]) -> Values:
     """Translates what ProMP's own scripts write. Names are looked up, never imported."""
-    values = {
-        "num_ppo_steps" if key == "num_promp_steps" else key: value
+    epochs = {"num_promp_steps", "max_epochs"} if "clip_outer" in values else {"num_promp_steps"}
+    values = _unique(
+        ("num_ppo_steps" if key in epochs else key, value)
         for key, value in values.items()
         if key != "scope"  # a TensorFlow name
-    }
+    )
     for key, value in values.items():
         if isinstance(value, dict) and set(value) in ({"$class"}, {"function"}):
             values[key] = str(*value.values()).rpartition(".")[2]

@@ -88,7 +88,9 @@ class Experiment:
         self._given["max_path_length"] = self.settings["max_path_length"] = sampler.max_path_length
         algo = self._build(algorithm, policy=policy)
         parts = {"algo": algo, "env": env, "sampler": sampler, "policy": policy}
-        self.trainer: Trainer = self._build(Trainer, sample_processor=self._processor(algo), **parts)
+        self.trainer: Trainer = self._build(
+            Trainer, sample_processor=self._processor(algo), **parts
+        )
         self._drop_unused(config)
 
     def _processor(self, algo: Any) -> Any:
@@ -98,7 +100,9 @@ class Experiment:
             return self._build(MAMLSampleProcessor, baseline=baseline)
         baselines = {"baseline": self._baseline("baseline", "LinearTimeBaseline")}
         if "advantages" in algo.needs:
-            baselines["return_baseline"] = self._baseline("return_baseline", "LinearFeatureBaseline")
+            baselines["return_baseline"] = self._baseline(
+                "return_baseline", "LinearFeatureBaseline"
+            )
         processor = self._build(DiceMAMLSampleProcessor, **baselines)
         if "advantages" not in algo.needs:
             del self.settings["return_baseline"], self.settings["gae_lambda"]
@@ -134,4 +138,6 @@ class Experiment:
         try:
             return json.dumps(self.settings, indent=2, sort_keys=True, cls=ClassEncoder) + "\n"
         except TypeError as error:
-            raise UserError(f"a config holds only numbers, text, lists and dicts: {error}") from None
+            raise UserError(
+                f"a config holds only numbers, text, lists and dicts: {error}"
+            ) from None

@@ -32,7 +32,9 @@ def plot_adaptation(returns: np.ndarray, title: str, path: Path) -> None:
     low, high = bootstrap_interval(returns)
     axes.plot(steps, returns[:100].T, color="0.6", alpha=0.3, linewidth=0.7)
     label = f"mean of {len(returns)} tasks, 95% interval"
-    axes.errorbar(steps, mean, np.abs([mean - low, high - mean]), marker="o", capsize=4, label=label)
+    axes.errorbar(
+        steps, mean, np.abs([mean - low, high - mean]), marker="o", capsize=4, label=label
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
     save(figure, path)

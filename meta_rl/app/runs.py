@@ -66,7 +66,9 @@ class Run:
         """A new run of a preset or config file. Nothing is written until all of it is valid."""
         experiment = Experiment(config.load(source, overrides))
         params = experiment.to_json()
-        folder = Path(out or fresh_folder(Path(source).stem if Path(source).suffix else str(source)))
+        folder = Path(
+            out or fresh_folder(Path(source).stem if Path(source).suffix else str(source))
+        )
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise UserError(f"{folder} is not empty: choose another --out, or resume it")
         folder.mkdir(parents=True, exist_ok=True)

@@ -104,7 +104,9 @@ class Json(Format):
             write_text(self.path, "".join(self.path.read_text().splitlines(True)[:keep]))
 
     def write(self, row: Row) -> None:
-        cells = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+        cells = {
+            k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
+        }
         _append(self.path, json.dumps(cells, default=str) + "\n")
 
 

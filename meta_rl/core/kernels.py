@@ -15,31 +15,45 @@ class _MatMul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
-        with np.errstate(all="ignore"):  # callers check that their results are finite
-            return torch.from_numpy(np.matmul(a.detach().numpy(), b.detach().numpy()))
+        return _product(a, b)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         (grad,), (a, b), (need_a, need_b) = grads, ctx.saved_tensors, ctx.needs_input_grad
-        return matmul(grad, b.mT) if need_a else None, matmul(a.mT, grad) if need_b else None
+        grad_a = None
+        if need_a:  # laid out like `a`, since adding to a transposed tensor is slow
+            grad_a = matmul(grad, b.mT) if a.stride(-1) == 1 else matmul(b, grad.mT).mT
+        return grad_a, matmul(a.mT, grad) if need_b else None
 
 
 class _Tanh(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        y = torch.from_numpy(np.tanh(x.detach().numpy()))
-        ctx.save_for_backward(y)
-        return y
+        ctx.mark_dirty(_squash(x))
+        ctx.save_for_backward(x)
+        return x
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Tensor:
         return torch.ops.aten.tanh_backward(grads[0], ctx.saved_tensors[0])  # grad · (1 − y²)
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    with np.errstate(all="ignore"):  # callers check that their results are finite
+        return torch.from_numpy(np.matmul(a.numpy(force=True), b.numpy(force=True)))
+
+
+def _squash(x: Tensor) -> Tensor:
+    values = x.numpy(force=True)
+    np.tanh(values, out=values)
+    return x
+
+
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """[..., n, k] @ [..., k, m]"""
-    return _MatMul.apply(a, b)
+    return _MatMul.apply(a, b) if torch.is_grad_enabled() else _product(a, b)
 
 
-def tanh(x: Tensor) -> Tensor:
-    return _Tanh.apply(x)
+def tanh_(x: Tensor) -> Tensor:
+    """In place, while x is still in the cache."""
+    return _Tanh.apply(x) if torch.is_grad_enabled() else _squash(x)

@@ -15,8 +15,8 @@ Function = Callable[[Tensor], Tensor]
 Nonlinearity = Literal["tanh", "relu", "elu", "silu", "sigmoid"] | Function | None
 
 _NAMED: dict[object, Function] = {
-    "tanh": kernels.tanh,
-    torch.tanh: kernels.tanh,
+    "tanh": kernels.tanh_,
+    torch.tanh: kernels.tanh_,
     "relu": torch.relu,
     "elu": torch.nn.functional.elu,
     "silu": torch.nn.functional.silu,
@@ -57,6 +57,6 @@ class MLP:
         parts = params.split(self._sizes, -1)
         for i in range(0, len(parts), 2):
             kernel = parts[i].unflatten(-1, (x.shape[-1], -1))
-            x = kernels.matmul(x, kernel) + parts[i + 1].unsqueeze(-2)
+            x = kernels.matmul(x, kernel).add_(parts[i + 1].unsqueeze(-2))
             x = _activate(self.output if i == len(parts) - 2 else self.hidden, x)
         return x

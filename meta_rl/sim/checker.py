@@ -1,1 +1,97 @@
-def check_env(): pass
+"""`check_env`: finds the mistakes in an env that would train without error and mean nothing."""
+
+import copy
+import pickle
+from typing import Any
+
+import numpy as np
+from cloudpickle import dumps
+
+from meta_rl.core.errors import EnvError, UserError
+from meta_rl.core.seeding import seeded_globals, stream
+from meta_rl.sim.looping import LoopBatch, refuse_old_gym
+from meta_rl.sim.protocol import TASK_METHODS, Env, draw_tasks, env_name, has_tasks, space_sizes
+
+_ONLY = np.zeros(1, int)
+
+
+def check_env(env: Env, steps: int = 100) -> None:
+    """Raises a UserError that says what is wrong with a task family, and how to mend it.
+
+    It plays a few episodes of up to `steps` steps on copies of `env`.
+    """
+    space_sizes(env)
+    if not has_tasks(env):
+        missing = [name for name in TASK_METHODS if not env.has_wrapper_attr(name)]
+        raise UserError(f"{env_name(env)} lacks the method {' and '.join(missing)}")
+    refuse_old_gym(env)
+    try:
+        with seeded_globals(0):
+            problem = _first_problem(env, steps)
+    except EnvError as error:
+        raise UserError(str(error)) from None
+    if problem:
+        raise UserError(f"{env_name(env)}: {problem}")
+
+
+def _first_problem(env: Env, steps: int) -> str | None:
+    tasks = draw_tasks(env, 8, stream(0))
+    try:
+        pickle.loads(dumps((env, tasks)))
+    except Exception as error:
+        return f"the env and its tasks must be picklable, for workers and snapshots: {error}"
+    if not _same(tasks, draw_tasks(env, 8, stream(0))):
+        return "sample_tasks ignores the seed; draw from np.random or self.np_random"
+
+    for task in tasks:
+        probe = copy.deepcopy(env)
+        get_task = probe.get_wrapper_attr("get_task")
+        probe.get_wrapper_attr("set_task")(task)
+        if not _same(get_task(), task):
+            return f"get_task returns {get_task()!r} after set_task({task!r})"
+        probe.reset(seed=0)
+        if not _same(get_task(), task):
+            return "reset changes the task; only set_task may do that"
+
+    played = _play(env, tasks[0], steps)
+    if not _same(played, _play(env, tasks[0], steps)):
+        return (
+            "one seed gave two different episodes; call super().reset(seed=seed) in reset, "
+            "and draw from self.np_random"
+        )
+    if not _same(played, _play(env, tasks[0], steps, disturb=True)):
+        return "step draws from np.random, which all copies share; draw from self.np_random"
+    others = [task for task in tasks if not _same(task, tasks[0])]
+    if others and all(_same(played, _play(env, task, steps)) for task in others):
+        return f"the task changes nothing: different tasks gave the same episodes of {steps} steps"
+    return None
+
+
+def _play(env: Env, task: Any, steps: int, disturb: bool = False) -> list[Any]:
+    """Observations and rewards under fixed random actions. A sparse reward needs long strides."""
+    batch, space, record = LoopBatch(env, 1), copy.deepcopy(env.action_space), []
+    batch.set_tasks([task])
+    space.seed(0)
+    for episode in range(10):
+        record.append(batch.reset(_ONLY, np.array([episode])))
+        if disturb:
+            np.random.seed(1000 + episode)
+        for t in range(steps):
+            if t % 10 == 0:
+                action = np.array([space.sample() - getattr(space, "start", 0)])
+            step = batch.step(_ONLY, action, np.zeros((1, 0)))
+            record += [step.observations, step.rewards]
+            if step.endings[0]:
+                break
+    return record
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Equality through containers, arrays and plain objects."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    if type(a) is type(b) and hasattr(a, "__dict__") and not hasattr(a, "__array__"):
+        return a is b or dumps(a) == dumps(b) or _same(vars(a), vars(b))
+    return bool(np.array_equal(a, b))

@@ -86,7 +86,9 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         if "_single" not in vars(self):
             raise gymnasium.error.ResetNeeded("call reset() before step()")
         if np.shape(action) != self.action_space.shape:
-            raise UserError(f"an action has shape {self.action_space.shape}, not {np.shape(action)}")
+            raise UserError(
+                f"an action has shape {self.action_space.shape}, not {np.shape(action)}"
+            )
         actions = np.asarray(action, float if self.action_space.shape else int)[None]
         step = self._single.step(_ONLY, actions, self._single.draw_noise(self.np_random, 1))
         info = {key: value[0] for key, value in step.infos.items()}

@@ -22,13 +22,14 @@ ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
 
 class Sims:
-    """Some simulations of a batch. `sim.qpos` is a copy of that MjData field, [n, ...]."""
+    """Some simulations of a batch. `sim.qpos` is that MjData field as first read, [n, ...]."""
 
     def __init__(self, batch: Batch, ids: np.ndarray) -> None:
         self._batch, self._ids = batch, ids
 
     def __getattr__(self, field: str) -> np.ndarray:
-        return self._batch.bind(field)[self._ids]
+        values = vars(self)[field] = self._batch.bind(field)[self._ids]
+        return values
 
 
 class MujocoFamily(Family):
@@ -95,7 +96,9 @@ class MujocoFamily(Family):
         """[n, 1] or [n, 2]: where the body is on the ground. Its velocity is measured on this."""
         return sim.qpos[:, :1]
 
-    def reward_terms(self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any) -> Arrays:
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
         """Named [n] arrays. The reward is their sum, and each is logged."""
         raise NotImplementedError
 
@@ -144,7 +147,7 @@ class _MujocoBatch(FamilyBatch):
         super().__init__(family, size)
         self.sims = Batch(family.model, size, min(threads, size))
         # A derived field is filled only by calls made after it was first read, so read them now.
-        self.positions = family.position(Sims(self.sims, np.arange(size)))
+        self.positions = family.position(Sims(self.sims, np.arange(size))).copy()
         self.observations = family.observe(Sims(self.sims, np.arange(size)))
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
@@ -182,7 +185,7 @@ class _MujocoBatch(FamilyBatch):
 
         # MuJoCo puts a diverged body back at its default pose. That jump must earn nothing.
         sane = (np.abs(sim.qvel) < family.max_speed).all(1) & (np.abs(sim.qpos) < 1e10).all(1)
-        diverged = ~sane | self.sims.warning[ids, :, 1].any(1) | (self.sims.status[ids] != 0)
+        diverged = ~sane | self.sims.warning[:, :, 1].any(1)[ids] | (self.sims.status[ids] != 0)
         if diverged.any():
             endings[diverged] = Ending.DIVERGED
             observations[diverged] = self.observations[ids[diverged]]

@@ -38,7 +38,10 @@ class NormalizedEnv(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
         self.normalization_scale = normalization_scale
         space = env.action_space
         if isinstance(space, Box):
-            self._low, self._high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+            self._low, self._high = (
+                space.low.ravel().astype(float),
+                space.high.ravel().astype(float),
+            )
             self._centre, self._gain = np.zeros(space.low.size), np.ones(space.low.size)
             if normalization_scale:
                 bounded = np.isfinite(self._high - self._low)  # the others pass unscaled
