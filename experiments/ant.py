@@ -6,7 +6,7 @@ PRESETS: Presets = {
     "paper/ant-dir": {"env": "AntRandDirecEnv"},
     "paper/ant-dir-2d": {"env": "AntRandDirec2DEnv"},
     "paper/ant-goal": {"env": "AntRandGoalEnv", "num_inner_grad_steps": 2},
-    "ant-params": {"base": "paper/hopper-params", "env": "AntRandParamsEnv"},
+    "ant-params": {"base": "hopper-params", "env": "AntRandParamsEnv"},
 }
 
 if __name__ == "__main__":

@@ -5,13 +5,17 @@ from meta_rl.experiments import Presets
 PRESETS: Presets = {
     "hopper-params": {
         "env": "HopperRandParamsEnv",
-        "max_steps": 2_900_000,
+        "max_steps": 1_500_000,
         "meta_batch_size": 8,
         "rollouts_per_meta_task": 20,
         "normalize_obs": True,
         "normalization_scale": 5,
         "num_minibatches": 2,
         "inner_lr": 0.05,
+        "discount": 0.995,
+        "gae_lambda": 0.97,
+        "output_gain": 0.1,
+        "learning_rate_decay": 0.98,
     },
     "paper/hopper-params": {
         "env": "HopperRandParamsEnv",

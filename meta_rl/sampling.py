@@ -9,7 +9,7 @@ import numpy as np
 
 from meta_rl.core import logger
 from meta_rl.core.checks import Count, agreed, checked
-from meta_rl.core.episodes import Arrays, Ending, Episodes
+from meta_rl.core.episodes import Ending, Episodes
 from meta_rl.core.errors import UserError
 from meta_rl.core.normalizer import Normalizer
 from meta_rl.core.seeding import next_seed, stream
@@ -22,7 +22,7 @@ from meta_rl.sim.protocol import Env, EnvBatch, check_policy, draw_tasks, space_
 from meta_rl.sim.wrappers import NormalizedEnv
 
 MAX_EPISODES = 10**6  # in one batch
-MAX_VALUES = 10**9  # observations and actions in one batch: 4 GB
+MAX_VALUES = 10**9  # observations, actions and adapted parameters in one batch: 4 GB
 
 
 class Sampler:
@@ -41,7 +41,7 @@ class Sampler:
         self.env, self.policy, self.parallel = env, policy, parallel
         self.meta_batch_size, self.slots = meta_batch_size, slots
         self.envs_per_task, self.max_path_length = slots, max_path_length or default_horizon(env)
-        self.obs_dim = space_sizes(env)[0]
+        self.obs_dim, self.action_dim = space_sizes(env)
         self.seed, self.purpose = next_seed("sampler"), "train"
         self.itr, self.stage, self.first_task = -1, 0, 0  # with the above, the random streams' key
         self.tasks: list[Any] | None = None
@@ -69,8 +69,12 @@ class Sampler:
 
     def check_size(self) -> None:
         episodes = self.num_tasks * self.slots
-        width = getattr(self.policy, "obs_dim", 1) + 3 * getattr(self.policy, "action_dim", 1)
-        if episodes > MAX_EPISODES or episodes * self.steps_per_slot * width > MAX_VALUES:
+        per_step = self.obs_dim + 3 * self.action_dim
+        adapted = self.num_tasks * len(getattr(self.policy, "params", ()))
+        if (
+            episodes > MAX_EPISODES
+            or episodes * self.steps_per_slot * per_step + adapted > MAX_VALUES
+        ):
             raise UserError(
                 f"a batch of {episodes:,} episodes × {self.steps_per_slot:,} steps is too large: "
                 f"the limits are {MAX_EPISODES:,} episodes and {MAX_VALUES:,} stored numbers"
@@ -124,13 +128,6 @@ class Sampler:
         other.first_task, other.meta_batch_size, other.tasks = first, count, None
         other.policy = copy.deepcopy(self.policy)
         return other
-
-    def state_dict(self) -> Arrays:
-        """Episodes that stay open between batches, as arrays with a leading task axis."""
-        return {}
-
-    def load_state_dict(self, state: Arrays) -> None:
-        """Takes this sampler's tasks out of all shards' joined states."""
 
     def close(self) -> None:
         if "envs" in vars(self):

@@ -12,7 +12,6 @@ import numpy as np
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.core import checkpoint, logger
 from meta_rl.core.checks import Count, InnerSteps, Natural, agreed, checked
-from meta_rl.core.episodes import Arrays
 from meta_rl.core.errors import UserError
 from meta_rl.core.formats import Row
 from meta_rl.core.samples import Processed, TaskSamples
@@ -20,6 +19,7 @@ from meta_rl.core.shards import Shard, Shards
 from meta_rl.policies import Policy
 from meta_rl.processing import Processor
 from meta_rl.sampling import Sampler
+from meta_rl.sim.family import Family
 from meta_rl.sim.protocol import env_name, has_tasks
 
 
@@ -50,7 +50,6 @@ class Trainer:
         self.processor, self.task, self.num_shards = sample_processor, task, num_shards
         self.n_itr, self.max_steps = n_itr, max_steps
         self.itr, self.n_timesteps, self.elapsed = start_itr, 0, 0.0
-        self.open_episodes: Arrays = {}
         steps = agreed(
             "num_inner_grad_steps",
             trainer=num_inner_grad_steps,
@@ -71,6 +70,8 @@ class Trainer:
                 "the trainer, the algorithm and the sampler need the same policy object"
             )
         sampler.check_size()
+        if self.task is not None and isinstance(family := sampler.env.unwrapped, Family):
+            family.check_task(self.task)
         agreed(
             "max_path_length",
             sampler=sampler.max_path_length,
@@ -109,11 +110,9 @@ class Trainer:
         tasks, count = self.sampler.num_tasks, min(self.num_shards, self.sampler.num_tasks)
         shares = np.array_split(np.arange(tasks), count)
         samplers = [self.sampler.share(int(share[0]), len(share)) for share in shares]
-        shards = Shards(
+        return Shards(
             [Shard([], s, rank) for rank, s in enumerate(samplers if count > 1 else [self.sampler])]
         )
-        shards.map(_load_episodes, self.open_episodes)
-        return shards
 
     def iterate(self, shards: Shards) -> None:
         """One iteration. Its figures are left in the logger's row."""
@@ -136,8 +135,6 @@ class Trainer:
                     shards.map(self.algo.adapt_shard)
         with watch("Time-OuterStep"):
             logger.logkvs(self.algo.update(shards))
-        states = shards.map(_open_episodes)
-        self.open_episodes = {key: np.concatenate([s[key] for s in states]) for key in states[0]}
 
         seconds = time.perf_counter() - began
         self.itr, self.n_timesteps = self.itr + 1, self.n_timesteps + steps
@@ -164,7 +161,6 @@ class Trainer:
             "n_timesteps": self.n_timesteps,
             "elapsed": self.elapsed,
             "seed": self.sampler.seed,
-            "open_episodes": self.open_episodes,
             "policy": self.policy.state_dict() | {"inner_rule": None},  # the algorithm restores it
             "algo": self.algo.state_dict(),
             "processor": self.processor.state_dict(),
@@ -173,7 +169,6 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.itr, self.n_timesteps = state["itr"], state["n_timesteps"]
         self.elapsed, self.sampler.seed = state["elapsed"], state["seed"]
-        self.open_episodes = state["open_episodes"]
         self.policy.load_state_dict(state["policy"])
         self.algo.load_state_dict(state["algo"])
         self.processor.load_state_dict(state["processor"])
@@ -190,14 +185,6 @@ def _sample(shard: Shard, holder: type[Processed]) -> tuple[int, logger.Figures]
     episodes = shard.sampler.obtain_samples()
     shard.stages.append(holder(episodes))
     return len(episodes.rewards), shard.sampler.figures
-
-
-def _open_episodes(shard: Shard) -> Arrays:
-    return shard.sampler.state_dict()
-
-
-def _load_episodes(shard: Shard, state: Arrays) -> None:
-    shard.sampler.load_state_dict(state)
 
 
 class _Stopwatch:

@@ -5,15 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import flat
 
 import meta_rl
 
 FILES = sorted((Path(__file__).parent / "data" / "meta-updates").glob("*.json"))
-
-
-def flat(arrays):
-    arrays = arrays.values() if isinstance(arrays, dict) else arrays
-    return np.concatenate([np.ravel(array) for array in arrays])
 
 
 def error(ours, theirs):

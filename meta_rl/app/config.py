@@ -59,6 +59,8 @@ _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), None
 )
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), None)
+# YAML 1.1 would read 010 as 8, and 1:30 as 90.
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
 
 
 def _parse(text: bytes | str, source: str, is_json: bool = False) -> Any:
@@ -82,19 +84,11 @@ def read_file(path: Path) -> Values:
     return values
 
 
-def parse_value(text: str, source: str) -> Any:
-    return _parse(text, source)
-
-
-def split_overrides(words: Sequence[str]) -> dict[str, str]:
+def parse_overrides(words: Sequence[str]) -> Values:
     for word in words:
         if not re.match(r"[^=]+=.", word, re.DOTALL):
             raise UserError(f"expected KEY=VALUE, not {word!r}")
-    return _unique(word.partition("=")[::2] for word in words)
-
-
-def parse_overrides(words: Sequence[str]) -> Values:
-    return {k: parse_value(text, f"{k}={text}") for k, text in split_overrides(words).items()}
+    return _unique((word.partition("=")[0], _parse(word.partition("=")[2], word)) for word in words)
 
 
 def layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> Values:

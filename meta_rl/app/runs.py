@@ -69,12 +69,12 @@ class Run:
         folder = Path(
             out or fresh_folder(Path(source).stem if Path(source).suffix else str(source))
         )
-        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-            raise UserError(f"{folder} is not empty: choose another --out, or resume it")
         folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder):
-            write_text(folder / "versions.json", json.dumps(versions(), indent=2) + "\n")
-            write_text(folder / "params.json", params)
+        if any(folder.iterdir()):
+            raise UserError(f"{folder} is not empty: choose another --out, or resume it")
+        (folder / "versions.json").touch(exist_ok=False)  # of two commands, only one gets past this
+        write_text(folder / "versions.json", json.dumps(versions(), indent=2) + "\n")
+        write_text(folder / "params.json", params)
         return cls(experiment, folder)
 
     @classmethod

@@ -21,9 +21,9 @@ def _no_bool(value: Any) -> Any:
 
 
 def listed(value: Any) -> Any:
-    """Lets `64,64` and `64` stand for lists."""
+    """Lets `64,64`, `(64, 64)` and `64` stand for lists."""
     if isinstance(value, str):
-        return value.split(",")
+        return [item.strip() for item in value.strip("()").split(",") if item.strip()]
     return [value] if isinstance(value, int | float) else value
 
 

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 from meta_rl.core import kernels
+from meta_rl.core.errors import UserError
+
+MAX_PARAMETERS = 20_000_000
 
 Function = Callable[[Tensor], Tensor]
 Nonlinearity = Literal["tanh", "relu", "elu", "silu", "sigmoid"] | Function | None
@@ -42,6 +45,10 @@ class MLP:
             self.shapes |= {f"{layer}/kernel": (inputs, outputs), f"{layer}/bias": (outputs,)}
         self._sizes = [math.prod(shape) for shape in self.shapes.values()]
         self.size = sum(self._sizes)
+        if self.size > MAX_PARAMETERS:
+            raise UserError(
+                f"{self.size:,} parameters is too large: the limit is {MAX_PARAMETERS:,}"
+            )
 
     def initial(self, rng: np.random.Generator, output_gain: float = 1.0) -> Tensor:
         """[size]: Glorot-uniform weights and zero biases."""

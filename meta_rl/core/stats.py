@@ -55,7 +55,7 @@ def _add(a: Any, b: Any) -> Any:
         return a | b | {key: _add(a[key], b[key]) for key in a if key in b}
     if isinstance(a, tuple):
         return tuple(map(_add, a, b))
-    return a + b
+    return a if isinstance(a, str) else a + b
 
 
 def add_up(parts: Iterable[Any]) -> Any:

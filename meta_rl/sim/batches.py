@@ -1,15 +1,15 @@
 """Choosing how to run many copies of an env."""
 
-import contextlib
 import reprlib
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from meta_rl.core import logger
-from meta_rl.core.episodes import Arrays, Episodes
+from meta_rl.core.episodes import Episodes
 from meta_rl.core.errors import EnvError, UserError
 from meta_rl.core.stats import Moments
 from meta_rl.sim.family import Family
@@ -55,7 +55,9 @@ def diagnose(env: Env, episodes: Episodes) -> logger.Figures:
         if env.has_wrapper_attr("log_diagnostics"):
             env.get_wrapper_attr("log_diagnostics")(episodes.paths(), "")
     rows = len(episodes.lengths)  # so that shards are averaged by their episodes
-    return {key: Moments.of(np.full(rows, value)) for key, value in row.items()}
+    return {
+        k: Moments.of(np.full(rows, v)) if isinstance(v, Real) else str(v) for k, v in row.items()
+    }
 
 
 def make_batch(env: Env, size: int, threads: int, parallel: bool) -> EnvBatch:
@@ -70,35 +72,13 @@ class _Guarded(EnvBatch):
     """A family's batch, with its failures traced to the env and the task."""
 
     def __init__(self, family: Family, size: int, threads: int) -> None:
-        self.name, self.size, self.obs_dim = env_name(family), size, space_sizes(family)[0]
+        self.name, self.obs_dim = env_name(family), space_sizes(family)[0]
+        self.batch = family.batch(size, threads)
         self.tasks: Sequence[Any] = []
-        with self._blame():
-            self.batch = family.batch(size, threads)
-
-    @contextlib.contextmanager
-    def _blame(self) -> Iterator[None]:
-        try:
-            yield
-        except (EnvError, UserError):
-            raise
-        except Exception:
-            tasks = reprlib.repr(list(self.tasks))
-            raise EnvError(
-                f"{self.name} failed on one of the tasks {tasks}:\n{traceback.format_exc()}"
-            ) from None
-
-    def _check(self, ids: np.ndarray, what: str, values: np.ndarray, *shape: int) -> None:
-        if np.shape(values) != (len(ids), *shape):
-            raise ValueError(f"{what} have shape {np.shape(values)}, not {(len(ids), *shape)}")
-        if not np.isfinite(values).all():
-            culprit = ids[np.argwhere(~np.isfinite(values))[0, 0]]
-            task = reprlib.repr(self.tasks[culprit * len(self.tasks) // self.size])
-            raise EnvError(f"{self.name} failed on the task {task}: {what} hold NaN or infinity")
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         self.tasks = tasks
-        with self._blame():
-            self.batch.set_tasks(tasks)
+        self.batch.set_tasks(tasks)
 
     def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return self.batch.draw_starts(rng, n)
@@ -107,17 +87,38 @@ class _Guarded(EnvBatch):
         return self.batch.draw_noise(rng, n)
 
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        with self._blame():
-            observations = self.batch.reset(ids, starts)
-            self._check(ids, "observations", observations, self.obs_dim)
+        observations = self._call(self.batch.reset, ids, starts)
+        self._check(ids, "observations", observations, self.obs_dim)
         return observations
 
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
-        with self._blame():
-            step = self.batch.step(ids, actions, noise)
-            self._check(ids, "observations", step.observations, self.obs_dim)
-            self._check(ids, "rewards", step.rewards)
+        step = self._call(self.batch.step, ids, actions, noise)
+        self._check(ids, "observations", step.observations, self.obs_dim)
+        self._check(ids, "rewards", step.rewards)
         return step
 
-    def state(self) -> Arrays:
-        return self.batch.state()
+    def _task_indices(self, ids: np.ndarray) -> np.ndarray:
+        return ids * len(self.tasks) // self.batch.size
+
+    def _failure(self, task: int, reason: str) -> EnvError:
+        return EnvError(f"{self.name} failed on the task {reprlib.repr(self.tasks[task])}:{reason}")
+
+    def _call(self, method: Callable[..., Any], ids: np.ndarray, *arrays: np.ndarray) -> Any:
+        try:
+            return method(ids, *arrays)
+        except Exception:
+            trace, owners = traceback.format_exc(), self._task_indices(ids)
+        for task in np.unique(owners):  # the run is over anyway, so try each task alone
+            try:
+                method(ids[owners == task], *(array[owners == task] for array in arrays))
+            except Exception:
+                raise self._failure(task, f"\n{trace}") from None
+        raise EnvError(f"{self.name} failed on several tasks together:\n{trace}")
+
+    def _check(self, ids: np.ndarray, what: str, values: np.ndarray, *shape: int) -> None:
+        if np.shape(values) != (len(ids), *shape):
+            reason = f" {what} have shape {np.shape(values)}, not {(len(ids), *shape)}"
+            raise self._failure(self._task_indices(ids)[0], reason)
+        if not np.isfinite(values).all():
+            row = np.argwhere(~np.isfinite(values))[0, 0]
+            raise self._failure(self._task_indices(ids)[row], f" {what} hold NaN or infinity")

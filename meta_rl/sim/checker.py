@@ -53,23 +53,24 @@ def _first_problem(env: Env, steps: int) -> str | None:
         if not _same(get_task(), task):
             return "reset changes the task; only set_task may do that"
 
-    played = _play(env, tasks[0], steps)
-    if not _same(played, _play(env, tasks[0], steps)):
+    batch = LoopBatch(env, 1)  # one copy throughout: a fresh one would clone any generator
+    played = _play(batch, tasks[0], steps)
+    if not _same(played, _play(batch, tasks[0], steps)):
         return (
             "one seed gave two different episodes; call super().reset(seed=seed) in reset, "
             "and draw from self.np_random"
         )
-    if not _same(played, _play(env, tasks[0], steps, disturb=True)):
+    if not _same(played, _play(batch, tasks[0], steps, disturb=True)):
         return "step draws from np.random, which all copies share; draw from self.np_random"
     others = [task for task in tasks if not _same(task, tasks[0])]
-    if others and all(_same(played, _play(env, task, steps)) for task in others):
+    if others and all(_same(played, _play(batch, task, steps)) for task in others):
         return f"the task changes nothing: different tasks gave the same episodes of {steps} steps"
     return None
 
 
-def _play(env: Env, task: Any, steps: int, disturb: bool = False) -> list[Any]:
+def _play(batch: LoopBatch, task: Any, steps: int, disturb: bool = False) -> list[Any]:
     """Observations and rewards under fixed random actions. A sparse reward needs long strides."""
-    batch, space, record = LoopBatch(env, 1), copy.deepcopy(env.action_space), []
+    space, record = copy.deepcopy(batch.action_space), []
     batch.set_tasks([task])
     space.seed(0)
     for episode in range(10):

@@ -180,6 +180,3 @@ class _ArrayBatch(FamilyBatch):
         self.states[ids] = states
         endings = np.where(terminated, Ending.TERMINATED, np.zeros(len(ids), int))
         return Step(self.family.observe(states), rewards, endings, {})
-
-    def state(self) -> Arrays:
-        return {"states": self.states}

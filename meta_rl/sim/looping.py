@@ -16,8 +16,8 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from meta_rl.core.episodes import Arrays, Ending, concatenate
 from meta_rl.core.errors import EnvError, UserError
-from meta_rl.core.seeding import seed_globals
-from meta_rl.sim.protocol import Env, EnvBatch, Step, env_name, has_tasks
+from meta_rl.core.seeding import seed_globals, stream
+from meta_rl.sim.protocol import Env, EnvBatch, Step, draw_tasks, env_name, has_tasks
 
 OLD_GYM = (
     "follows old Gym's interface. Change two lines:\n"
@@ -31,7 +31,7 @@ def refuse_old_gym(env: Env) -> None:
     probe = copy.deepcopy(env)
     try:
         if has_tasks(probe):
-            probe.get_wrapper_attr("set_task")(probe.get_wrapper_attr("sample_tasks")(1)[0])
+            probe.get_wrapper_attr("set_task")(draw_tasks(probe, 1, stream(0))[0])
         first = probe.reset(seed=0)
         old = not isinstance(first, tuple) or len(probe.step(probe.action_space.sample())) == 4
     except Exception as error:  # other failures are reported when they happen, with their task

@@ -193,6 +193,3 @@ class _MujocoBatch(FamilyBatch):
 
         self.positions[ids], self.observations[ids] = positions, observations
         return Step(observations, sum((infos[key] for key in terms), np.zeros(1)), endings, infos)
-
-    def state(self) -> Arrays:
-        return {"sims": self.sims.state, "positions": self.positions, "seen": self.observations}

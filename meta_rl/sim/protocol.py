@@ -48,10 +48,6 @@ class EnvBatch:
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         raise NotImplementedError
 
-    def state(self) -> Arrays:
-        """Live [copies, ...] arrays that hold the open episodes; empty if they are out of reach."""
-        return {}
-
     def close(self) -> None:
         """Ends any worker processes."""
 

@@ -1,0 +1,29 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.installed
+	@out=data/runs/demo-$$(date +%Y%m%d-%H%M%S); \
+	$(BIN)/meta-rl train cheetah-dir --out $$out && $(BIN)/meta-rl test $$out
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -n 2
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy meta_rl
+	$(BIN)/lint-imports
+
+# Torch goes in first, at the version that the results were measured with. TORCH_ARGS can point
+# pip at a CPU-only index.
+.venv/.installed: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0 $(TORCH_ARGS)
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	@touch $@

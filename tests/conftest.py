@@ -1,0 +1,24 @@
+import pytest
+import torch
+from hypothesis import settings
+
+import meta_rl
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def clean_process(tmp_path, monkeypatch):
+    """Each test starts seeded and quiet, on one thread, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    meta_rl.set_seed(0)
+    meta_rl.set_threads(1)
+    meta_rl.logger.configure(format_strs=())
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)

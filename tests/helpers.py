@@ -1,0 +1,83 @@
+"""Tiny experiments, and a user's env, for the tests to share."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from meta_rl.app.catalog import ALGORITHMS
+from meta_rl.app.config import Config
+from meta_rl.app.experiment import Experiment
+
+TINY = {
+    "env": "MetaPointGoalEnv",
+    "n_itr": 2,
+    "meta_batch_size": 4,
+    "rollouts_per_meta_task": 3,
+    "max_path_length": 6,
+    "hidden_sizes": [5],
+    "threads": 1,
+}
+META_ALGORITHMS = list(ALGORITHMS)
+
+
+def build(**keys):
+    return Experiment(Config(TINY | keys, set(keys))).trainer
+
+
+def trained(**keys):
+    """The final parameters, and the log without its time columns."""
+    trainer, rows = build(**keys), []
+    trainer.train(rows.append)
+    return trainer.algo.meta_params.numpy(), [timeless(row) for row in rows]
+
+
+def timeless(row):
+    return {key: value for key, value in row.items() if "Time" not in key}
+
+
+def sample_stages(trainer):
+    """The samples before each inner step and after the last, through the public interface."""
+    stages = []
+    for k in range(trainer.num_inner_grad_steps + 1):
+        stages.append(trainer.processor.process_samples(trainer.sampler.obtain_samples()))
+        if k < trainer.num_inner_grad_steps:
+            trainer.algo.adapt(stages[-1])
+    return stages
+
+
+def flat(arrays):
+    arrays = arrays.values() if isinstance(arrays, dict) else arrays
+    return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def make_path(rewards, observations=None, **extra):
+    steps = len(rewards)
+    observations = np.zeros((steps, 1)) if observations is None else observations
+    path = {"observations": observations, "actions": np.zeros((steps, 1))}
+    return path | {"rewards": np.array(rewards, float)} | extra
+
+
+class LineEnv(gymnasium.Env):
+    """Someone else's env: walk along a line to a hidden goal, and stop past ±1."""
+
+    observation_space = Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = Box(-1.0, 1.0, (1,), np.float64)
+    goal = 0.0
+
+    def sample_tasks(self, n):
+        return list(np.random.uniform(-1, 1, n))
+
+    def set_task(self, task):
+        self.goal = task
+
+    def get_task(self):
+        return self.goal
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-0.9, 0.9, 1)
+        return self.x, {}
+
+    def step(self, action):
+        self.x = self.x + action
+        return self.x, -abs(self.x[0] - self.goal), abs(self.x[0]) > 1, False, {"goal": self.goal}

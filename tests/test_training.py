@@ -1,0 +1,306 @@
+"""The trainer, the step rules, the tester, and that every option counts."""
+
+import copy
+import functools
+import json
+
+import joblib
+import numpy as np
+import pytest
+import torch
+from helpers import META_ALGORITHMS, LineEnv, build, sample_stages, trained
+
+import meta_rl
+from meta_rl import Tester, UserError, logger
+from meta_rl.algos.promp import adapted_penalty
+from meta_rl.app.experiment import all_keys
+from meta_rl.core.shards import Shards
+
+NORMALIZED = {"normalize_obs": True, "normalize_reward": True, "normalize_adv": False}
+PENALTY = {"clip_outer": False}
+ADAPTIVE = {"adaptive_inner_kl_penalty": True}
+TRPO = {"algo": "maml-trpo"}
+BACKTRACKING = TRPO | {"step_size": 50.0}
+
+# key: (another value, the settings under which it must matter)
+OPTIONS = {
+    "adapt_layers": ("last", {}),
+    "adaptive_inner_kl_penalty": (True, {}),
+    "adaptive_outer_kl_penalty": (False, PENALTY),
+    "algo": ("dice", {}),
+    "anneal_factor": (0.01, {}),
+    "backtrack_ratio": (0.3, BACKTRACKING),
+    "baseline": ("ZeroBaseline", {}),
+    "bootstrap": (True, {}),
+    "cg_damping": (1.0, TRPO),
+    "cg_iters": (1, TRPO),
+    "clip_eps": (1e-3, {}),
+    "clip_outer": (False, {}),
+    "discount": (0.5, {}),
+    "entropy_bonus": (0.1, {}),
+    "env": ("MetaPointEnv", {}),
+    "env_args": ({"reward_type": "dense"}, {"env": "MetaPointEnvCorner"}),
+    "exploration": (True, TRPO),
+    "first_order": (True, {}),
+    "gae_lambda": (0.5, {}),
+    "hidden_nonlinearity": ("relu", {}),
+    "hidden_sizes": ([3, 3], {}),
+    "init_inner_kl_penalty": (5.0, {}),
+    "init_outer_kl_penalty": (5.0, PENALTY),
+    "init_std": (0.5, {}),
+    "inner_lr": (0.3, {}),
+    "inner_type": ("likelihood_ratio", TRPO),
+    "learn_std": (False, {}),
+    "learning_rate": (0.1, {}),
+    "learning_rate_decay": (0.5, {}),
+    "max_backtracks": (1, BACKTRACKING),
+    "max_grad_norm": (1e-4, {}),
+    "max_path_length": (4, {}),
+    "max_steps": (1, {}),
+    "meta_batch_size": (2, {}),
+    "min_std": (2.0, {}),
+    "n_itr": (1, {}),
+    "normalization_scale": (1, {}),
+    "normalize_adv": (False, {}),
+    "normalize_obs": (True, {}),
+    "normalize_reward": (True, {"normalize_adv": False}),
+    "num_inner_grad_steps": (2, {}),
+    "num_minibatches": (2, {}),
+    "num_ppo_steps": (1, {}),
+    "obs_alpha": (0.9, NORMALIZED | {"n_itr": 3}),
+    "output_gain": (0.1, {}),
+    "output_nonlinearity": ("tanh", {}),
+    "positive_adv": (True, {}),
+    "reg_coeff": (10.0, {}),
+    "return_baseline": ("ZeroBaseline", {"algo": "vpg-dice"}),
+    "reward_alpha": (0.9, NORMALIZED | {"n_itr": 3}),
+    "rollouts_per_meta_task": (2, {}),
+    "scale_reward": (3.0, {"normalize_adv": False}),
+    "seed": (2, {}),
+    "step_size": (0.1, TRPO),
+    "target_inner_step": (1e-9, ADAPTIVE),
+    "target_kl": (1e-9, {}),
+    "target_outer_step": (1e-9, PENALTY),
+    "task": ([1.0, 1.0], {}),
+    "trainable_inner_step_size": (True, {}),
+}
+# These say how to run or what to write, and have tests of their own.
+NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards"}
+NOT_LEARNING |= {"format_strs", "snapshot_mode", "snapshot_gap"}
+
+
+@functools.cache
+def parameters(keys):
+    return trained(**json.loads(keys))[0]
+
+
+def test_the_table_of_options_is_complete():
+    assert set(all_keys()) == set(OPTIONS) | NOT_LEARNING
+
+
+@pytest.mark.parametrize("key", OPTIONS)
+def test_every_option_changes_the_result(key):
+    value, context = OPTIONS[key]
+    before, after = (parameters(json.dumps(keys)) for keys in (context, context | {key: value}))
+    assert not np.array_equal(before, after[: len(before)])
+
+
+@pytest.mark.parametrize("name", META_ALGORITHMS)
+def test_every_trainable_part_changes_in_one_iteration(name):
+    trainer = build(algo=name, n_itr=1, trainable_inner_step_size=True)
+    before = trainer.algo.meta_params.clone()
+    trainer.train()
+    assert (trainer.algo.meta_params != before).all()
+    assert torch.equal(trainer.policy.inner_rule.step_sizes, trainer.algo.meta_params.chunk(2)[1])
+
+
+def test_frozen_parts_stay_frozen():
+    trainer = build(adapt_layers="last", learn_std=False)
+    trainer.train()
+    sample_stages(trainer)
+    moved = trainer.policy.unflatten((trainer.policy.adapted - trainer.policy.params).abs().sum(0))
+    assert [name for name, value in moved.items() if value.any()] == [
+        "output/kernel",
+        "output/bias",
+    ]
+    assert not trainer.policy.get_param_values()["log_std"].any()
+
+
+@pytest.mark.parametrize("shards", [2, 3, 9])
+@pytest.mark.parametrize(
+    "keys", [{"num_minibatches": 3} | NORMALIZED, {"algo": "emaml-trpo"}, {"algo": "dice"}], ids=str
+)
+def test_shards_give_one_shards_update(keys, shards, float64):
+    keys = keys | ({"cg_damping": 0.1} if "trpo" in keys.get("algo", "") else {})
+    (one, log), (many, same_log) = trained(**keys), trained(**keys, num_shards=shards)
+    np.testing.assert_allclose(many, one, atol=1e-8)
+    assert same_log[-1] == pytest.approx(log[-1], abs=1e-7)
+
+
+def test_the_trainer_is_the_public_loop():
+    trainer = build(normalize_obs=True)
+    for _ in range(2):
+        trainer.sampler.update_tasks()
+        trainer.policy.switch_to_pre_update()
+        trainer.algo.optimize_policy(sample_stages(trainer))
+    np.testing.assert_array_equal(trainer.policy.params, trained(normalize_obs=True)[0])
+
+
+def test_real_steps_are_counted():
+    (row,) = trained(env="helpers:LineEnv", normalization_scale=1, n_itr=1)[1]
+    lengths = row["Step_0-AveragePathLength"] + row["Step_1-AveragePathLength"]
+    assert row["n_timesteps"] == pytest.approx(12 * lengths) != 144
+
+
+class Constant(LineEnv):
+    def step(self, action):
+        return self.x, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("name", ["promp", "emaml-trpo", "dice"])
+def test_a_constant_reward_trains_finitely(name):
+    assert np.isfinite(
+        trained(env="test_training:Constant", algo=name, **NORMALIZED | {"normalize_adv": True})[0]
+    ).all()
+
+
+def test_kl_penalties_halve_hold_and_double_within_a_bound():
+    kl = torch.tensor([0.006, 0.007, 0.014, 0.016])
+    assert adapted_penalty(torch.ones(1), kl, 0.01).tolist() == [0.5, 1, 1, 2]
+    assert adapted_penalty(torch.tensor(1e6), kl[3], 0.01) == 1e6
+    with pytest.raises(UserError, match="target_inner_step"):
+        build(target_inner_step=0, **ADAPTIVE)
+
+
+@pytest.mark.parametrize("name", ["maml-trpo", "emaml-trpo", "trpo-dice"])
+def test_trpo_improves_within_its_bound(name):
+    for row in trained(algo=name)[1]:
+        assert row["MeanKLBefore"] < 1e-6 < row["MeanKL"] <= 0.01
+        assert row["dLoss"] > 0
+
+
+@pytest.mark.parametrize("fault", ["zero gradient", "negative curvature", "uphill", "nan"])
+def test_a_rejected_trpo_step_leaves_the_parameters_alone(fault):
+    trainer = build(**TRPO)
+    objective = trainer.algo.objective(Shards.holding(*sample_stages(trainer)))
+    gradient, before = objective.gradient, trainer.policy.params.clone()
+    if fault in ("zero gradient", "uphill"):
+        objective.gradient = lambda params: -gradient(params) * (fault == "uphill")
+    else:
+        objective.kl_hessian_product = lambda _, v: v * (np.nan if fault == "nan" else -1)
+    after, figures = trainer.algo.step(objective, trainer.policy.params)
+    assert torch.equal(after, before)
+    assert figures["dLoss"] == 0
+
+
+def test_promp_learns_to_adapt():
+    sizes = {"meta_batch_size": 10, "rollouts_per_meta_task": 10, "max_path_length": 20}
+    trainer = build(n_itr=25, normalization_scale=2, learning_rate=0.01, hidden_sizes=[16], **sizes)
+    untrained = np.diff(make_tester(trainer, 2).train()).mean()
+    trainer.train()
+    assert np.diff(make_tester(trainer, 2).train()).mean() > 2 * untrained > 0
+
+
+def make_tester(trainer, n_itr, **options):
+    parts = trainer.algo, trainer.env, trainer.sampler, trainer.processor, trainer.policy
+    return Tester(*parts, n_itr, **options)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"trainable_inner_step_size": True, "adapt_layers": "last"}, {"algo": "dice"}], ids=str
+)
+def test_the_testers_first_update_is_trainings_inner_step(keys):
+    trainer = build(gae_lambda=0.8, **keys) if "algo" not in keys else build(**keys)
+    trainer.train()
+    before, tester = trainer.policy.params.clone(), make_tester(trainer, 2)
+    tester.train()
+    assert torch.equal(trainer.policy.params, before) and trainer.policy.adapted is None
+    first, second = tester.episodes
+    trainer.algo.adapt(trainer.processor.process_samples(first))
+    for i, task in enumerate(trainer.processor.process_samples(second)):
+        arrays = task["observations"], task["actions"], task["agent_infos"]
+        np.testing.assert_allclose(trainer.policy.likelihood_ratio(*arrays, task=i), 1, atol=1e-5)
+
+
+def test_train_with_one_step_and_test_with_five_on_unseen_tasks():
+    trainer = build()
+    trainer.train()
+    tester = make_tester(trainer, 6)
+    assert tester.train().shape == (4, 6)
+    seen = {tuple(task) for itr in range(2) for task in trainer.sampler.draw_tasks(itr)}
+    assert len({tuple(task) for task in tester.tasks} - seen) == 4
+
+
+def test_test_rates_follow_their_schedule_and_a_given_task_fills_every_slot():
+    trainer = build()
+    run = {
+        rates: make_tester(trainer, 4, inner_lr=rates).train()
+        for rates in [None, "0.1", "0.1,2", "0.1,2,2"]
+    }
+    np.testing.assert_array_equal(run[None], run["0.1"])
+    np.testing.assert_array_equal(run["0.1,2"], run["0.1,2,2"])
+    assert (run["0.1"] == run["0.1,2"]).all(0).tolist() == [True, True, False, False]
+    far = make_tester(trainer, 1, task=np.array([300.0, 400.0])).train()
+    np.testing.assert_allclose(far, -3000, rtol=1e-3)
+
+
+def test_a_snapshot_keeps_its_own_inner_rule_and_normaliser(tmp_path):
+    trainer = build(trainable_inner_step_size=True, normalize_obs=True)
+    logger.configure(tmp_path, ["csv"])
+    trainer.train()
+    snapshot = joblib.load(tmp_path / "params.pkl")
+    assert (set(snapshot), snapshot["itr"]) == ({"itr", "policy", "env", "baseline"}, 1)
+    assert b"meta_rl." not in (tmp_path / "params.pkl").read_bytes().replace(b"meta_rl.envs", b"")
+    other = copy.copy(trainer)
+    other.policy, other.env = snapshot["policy"], snapshot["env"]
+    other.algo = meta_rl.ProMP(other.policy, inner_lr=5.0)
+    np.testing.assert_array_equal(make_tester(other, 3).train(), make_tester(trainer, 3).train())
+
+
+def parts(**changes):
+    env = changes.pop("env", meta_rl.envs.MetaPointGoalEnv())
+    policy = meta_rl.GaussianMLPPolicy(*meta_rl.sim.protocol.space_sizes(env))
+    return {
+        "algo": changes.pop("algo", meta_rl.ProMP)(policy=policy, meta_batch_size=2),
+        "env": env,
+        "sampler": meta_rl.MAMLSampler(env, policy, 2, changes.pop("tasks", None), 3),
+        "sample_processor": meta_rl.MAMLSampleProcessor(meta_rl.ZeroBaseline()),
+        "policy": policy,
+        "n_itr": 1,
+    } | changes
+
+
+def test_counts_may_be_given_once():
+    rows = []
+    meta_rl.Trainer(**parts(num_inner_grad_steps=2)).train(rows.append)
+    assert rows[0]["Step_2-NumTrajs"] == 4
+
+
+ZERO = meta_rl.ZeroBaseline()
+DICE = {"sample_processor": meta_rl.DiceMAMLSampleProcessor(ZERO)}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tasks": 3}, "meta_batch_size disagrees"),
+        (
+            {
+                "algo": functools.partial(meta_rl.ProMP, num_inner_grad_steps=1),
+                "num_inner_grad_steps": 2,
+            },
+            "num_inner_grad_steps disagrees",
+        ),
+        ({"algo": functools.partial(meta_rl.DICEMAML, 9)} | DICE, "max_path_length disagrees"),
+        ({"algo": meta_rl.DICEMAML}, "DiceMAMLSampleProcessor"),
+        ({"algo": meta_rl.VPG_DICEMAML} | DICE, "return_baseline"),
+        (DICE, "from MAMLSampleProcessor"),
+        ({"sample_processor": meta_rl.SampleProcessor(ZERO)}, "use MAMLSampleProcessor"),
+        ({"env": meta_rl.envs.BernoulliBanditEnv()}, "use CategoricalMLPPolicy"),
+        ({"env": meta_rl.envs.HopperV5()}, "no tasks"),
+        ({"policy": meta_rl.GaussianMLPPolicy(2, 2)}, "same policy"),
+    ],
+)
+def test_a_pair_that_cannot_work_is_refused_before_sampling(changes, message):
+    with pytest.raises(UserError, match=message):
+        meta_rl.Trainer(**parts(**changes))
