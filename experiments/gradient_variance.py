@@ -14,7 +14,7 @@ import typer
 from meta_rl.app import config, plots
 from meta_rl.app.experiment import Experiment
 from meta_rl.core import logger
-from meta_rl.core.formats import write_csv
+from meta_rl.core.formats import Row, write_csv
 from meta_rl.trainer import Trainer
 
 ESTIMATORS = {"DiCE": "vpg-dice", "LVC": "lvc-vpg"}
@@ -44,7 +44,7 @@ def main(
     keys |= config.parse_overrides(overrides or [])
     figure, axes = plots.new_axes(preset, "Iteration", "Relative std of the meta-gradient")
     logger.configure(format_strs=())
-    rows = []
+    rows: list[Row] = []
     for label, algo in ESTIMATORS.items():
         trainer = Experiment(config.load(preset, keys | {"algo": algo})).trainer
         for itr in range(0, points * gap, gap):

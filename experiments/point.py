@@ -16,12 +16,21 @@ PRESETS: Presets = {
     },
     "navigation": {
         "env": "Navigation2DEnv",
-        "n_itr": 200,
-        "meta_batch_size": 20,
+        "n_itr": 96,
+        "meta_batch_size": 10,
         "rollouts_per_meta_task": 20,
-        "hidden_sizes": [32, 32],
+        "hidden_sizes": [32],
         "normalization_scale": 1,
-        "inner_lr": 0.5,
+        "normalize_obs": True,
+        "output_gain": 0.3,
+        # A learned spread shrinks until the first batch no longer shows how far away the goal is.
+        "learn_std": False,
+        "init_std": 0.6,
+        "discount": 0.3,
+        "inner_lr": 0.6,  # test with --inner-lr 0.6,0.1,0.04
+        "num_ppo_steps": 3,
+        "learning_rate": 0.01,
+        "learning_rate_decay": 0.98,
     },
     "paper/point-corner": {"env": "MetaPointEnvCorner"},
     "paper/point-momentum": {

@@ -1,11 +1,9 @@
 """Meta-testing: adapt a copy of a policy to tasks that training never drew."""
 
 import contextlib
-import dataclasses
 from typing import Any
 
 import numpy as np
-import torch
 
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.core import logger
@@ -16,15 +14,15 @@ from meta_rl.core.inner import InnerRule
 from meta_rl.core.threads import serial_kernels
 from meta_rl.policies import Policy
 from meta_rl.processing import Processor
-from meta_rl.sampling import MAMLSampler
+from meta_rl.sampling import Sampler
 from meta_rl.sim.family import Family
 
 
 class Tester:
     """Samples `n_itr` times, with an inner step after each but the last.
 
-    `task` goes to every slot; None draws an unseen task for each. `inner_lr` replaces the step
-    sizes, one rate for each step, the last repeating. `sess` is not used.
+    `task` goes to every slot; None draws an unseen task for each. `inner_lr` gives one rate for
+    each step, the last repeating. `sess` is not used.
     """
 
     __test__ = False  # not a pytest class
@@ -34,7 +32,7 @@ class Tester:
         self,
         algo: MAMLAlgo,
         env: Any,
-        sampler: MAMLSampler,
+        sampler: Sampler,
         sample_processor: Processor,
         policy: Policy,
         n_itr: Count,
@@ -81,10 +79,7 @@ class Tester:
         return np.column_stack([figures["return"] for figures in self.diagnostics])
 
     def _rule(self, k: int) -> InnerRule:
-        if self.rates is None:
-            return self.rule
-        rate = self.rates[min(k, len(self.rates) - 1)]
-        return dataclasses.replace(self.rule, step_sizes=torch.full_like(self.rule.mask, rate))
+        return self.rule.at(self.rates[min(k, len(self.rates) - 1)]) if self.rates else self.rule
 
     def _per_task(self, episodes: Episodes) -> Arrays:
         figures = {"return": episodes.row_sums(episodes.env_rewards), "length": episodes.lengths}

@@ -32,7 +32,7 @@ class Objective:
         if not loss.isfinite() or not gradient.isfinite().all():
             raise TrainingDiverged("the loss or its gradient")
         if remember:
-            self._known.append((params, float(loss), *kl))
+            self._known.append((params, float(loss), kl[0]))
         return gradient
 
     def kl_hessian_product(self, params: Tensor, vector: Tensor) -> Tensor:

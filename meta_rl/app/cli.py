@@ -58,6 +58,7 @@ def test(
     """Adapt a run's policy to tasks that training never saw."""
     from meta_rl.app.plots import plot_adaptation
     from meta_rl.app.runs import Run
+    from meta_rl.core.checks import Rates, convert
     from meta_rl.core.stats import bootstrap_interval
 
     def interval(values: Any) -> str:
@@ -65,7 +66,8 @@ def test(
         return f"{values.mean():.2f} [{low:.2f}, {high:.2f}]"
 
     run = Run.open(folder, {"meta_batch_size": tasks})
-    returns = run.test(run.trainer.num_inner_grad_steps if steps is None else steps, inner_lr)
+    rates = convert("--inner-lr", Rates, inner_lr) if inner_lr else None
+    returns = run.test(run.trainer.num_inner_grad_steps if steps is None else steps, rates)
     plot = folder / "test" / "adaptation.png"
     plot_adaptation(returns, run.experiment.settings["env"], plot)
     display.out.print(f"Mean and 95% interval over {tasks} unseen tasks")

@@ -31,7 +31,8 @@ def train(run: "Run") -> None:
     out.print(f"Training in {run.folder}")
     columns = BarColumn(20), TextColumn("{task.description}"), TimeRemainingColumn()
     bar = Progress(*columns, console=out, speed_estimate_period=600)
-    task = bar.add_task("sampling the first batch", total=1, completed=trainer.progress)
+    task = bar.add_task("sampling the first batch", total=1)
+    bar.update(task, completed=trainer.progress)
     began, first_step, printed = time.monotonic(), trainer.n_timesteps, 0.0
     returns: dict[str, float] = {}
 

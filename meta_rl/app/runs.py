@@ -6,7 +6,7 @@ import json
 import platform
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import meta_rl
 from meta_rl.app import config
 from meta_rl.app.experiment import Experiment
 from meta_rl.core import checkpoint, logger
+from meta_rl.core.checks import Rates
 from meta_rl.core.errors import UserError
 from meta_rl.core.files import write_text
 from meta_rl.core.formats import Row, write_csv
@@ -117,14 +118,14 @@ class Run:
             finally:
                 logger.configure()
 
-    def tester(self, steps: int, inner_lr: Sequence[float] | str | None = None) -> Tester:
+    def tester(self, steps: int, inner_lr: Rates | None = None) -> Tester:
         if not self.trainer.itr:
             raise UserError(f"{self.folder} has no checkpoint yet: run `meta-rl resume` on it")
-        t = self.trainer
-        rates: Any = inner_lr
-        return Tester(t.algo, t.env, t.sampler, t.processor, t.policy, steps + 1, inner_lr=rates)
+        trainer = self.trainer
+        parts = trainer.algo, trainer.env, trainer.sampler, trainer.processor, trainer.policy
+        return Tester(*parts, n_itr=steps + 1, inner_lr=inner_lr)
 
-    def test(self, steps: int, inner_lr: Sequence[float] | str | None = None) -> np.ndarray:
+    def test(self, steps: int, inner_lr: Rates | None = None) -> np.ndarray:
         """Returns [tasks, steps + 1] on unseen tasks, also written to `test/adaptation.csv`."""
         tester = self.tester(steps, inner_lr)
         logger.configure(format_strs=())

@@ -31,6 +31,11 @@ class InnerRule:
     def step(self, params: Tensor, gradient: Tensor) -> Tensor:
         return params - self.step_sizes * self.mask * gradient
 
+    def at(self, inner_lr: float) -> "InnerRule":
+        """The rule at another rate. Learned step sizes keep their proportions."""
+        shape = self.step_sizes / self.inner_lr if self.inner_lr else torch.ones_like(self.mask)
+        return InnerRule(self.loss, inner_lr, inner_lr * shape, self.mask)
+
     def state_dict(self) -> dict[str, Any]:
         return vars(self) | {"step_sizes": self.step_sizes.numpy(), "mask": self.mask.numpy()}
 

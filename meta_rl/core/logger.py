@@ -1,7 +1,6 @@
 """One logger for the process, as in ProMP: gather a row with `logkv`, write it with `dumpkvs`."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,7 +60,7 @@ def configure(
 
 
 def get_dir() -> str | None:
-    return _current.folder and os.fspath(_current.folder)
+    return str(_current.folder) if _current.folder else None
 
 
 def log(*words: object) -> None:

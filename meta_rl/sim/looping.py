@@ -94,7 +94,8 @@ class LoopBatch(EnvBatch):
 
     def _step(self, env: Env, action: Any) -> tuple[np.ndarray, float, int, Arrays]:
         observation, reward, terminated, truncated, info = env.step(action)
-        if np.size(reward) != 1 or not np.isfinite(reward):
+        earned = np.asarray(reward, float)
+        if earned.size != 1 or not np.isfinite(earned):
             raise ValueError(f"the reward must be one finite number, not {reward!r}")
         ending = Ending.TERMINATED if terminated else Ending.TIME_LIMIT if truncated else 0
         numbers = {
@@ -103,7 +104,7 @@ class LoopBatch(EnvBatch):
             if isinstance(value, int | float | np.number | np.bool_)
         }
         ending = Ending.DIVERGED if numbers.pop("diverged", False) else ending
-        return self._flat(observation), float(np.ravel(reward)[0]), ending, numbers
+        return self._flat(observation), earned.item(), ending, numbers
 
     def _flat(self, observation: Any) -> np.ndarray:
         shape = self.observation_space.shape
