@@ -33,12 +33,12 @@ def bare_seconds(sampler, episodes, stage):
     for field, values in family.model_fields(tasks.tasks).items():
         sims.expand(field)[:] = values
         sims.set_const()
-    starts = []
+    starts, rollouts = [], sampler.rollouts_per_meta_task
     for task in range(sampler.num_tasks):
         rng = stream(sampler.seed, sampler.purpose, sampler.itr, stage, task)
-        shape = (sampler.slots, sampler.max_path_length, sampler.policy.action_dim)
+        shape = (rollouts, sampler.max_path_length, sampler.policy.action_dim)
         sampler.policy.family.draw_noise(rng, shape)  # the starts follow the noise in the stream
-        starts.append(family.start(rng, sampler.slots))
+        starts.append(family.start(rng, rollouts))
     sims.qpos[:], sims.qvel[:] = np.hsplit(np.vstack(starts), [family.model.nq])
     sims.forward()
     actions = sampler.env.env_actions(episodes.actions.astype(float))

@@ -13,6 +13,7 @@ _HOMES = {
     "algos.dice": ["DICEMAML", "TRPO_DICEMAML", "VPG_DICEMAML"],
     "algos.maml": ["TRPOMAML", "VPGMAML"],
     "algos.promp": ["PPOMAML", "ProMP"],
+    "algos.single": ["VPG"],
     "algos.steps": ["AdamMAML", "TrustRegionMAML"],
     "app.runs": ["Run"],
     "baselines": ["Baseline", "LinearFeatureBaseline", "LinearTimeBaseline", "ZeroBaseline"],

@@ -15,8 +15,6 @@ from meta_rl.core.shards import Shard, Shards
 class Baseline(Portable):
     """V(s, t). Arrays are observations [steps, obs], times [steps] and targets [steps]."""
 
-    is_critic = False  # a critic learns across iterations, after it has been asked for values
-
     def values(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
@@ -26,8 +24,8 @@ class Baseline(Portable):
         """Fits to one task's steps, and returns the values of those steps."""
         raise NotImplementedError
 
-    def fit_shards(self, shards: Shards) -> dict[str, float]:
-        """Fits to the `returns` of all shards together, and returns figures for the log."""
+    def fit_shards(self, shards: Shards) -> None:
+        """Fits to the `returns` of all shards' pooled steps."""
         raise NotImplementedError
 
     def fit(self, paths: Sequence[PathDict], target_key: str = "returns") -> None:
@@ -67,9 +65,8 @@ class LinearBaseline(Baseline):
         self.weights = self._solve(features.T @ features, features.T @ targets)
         return features @ self.weights
 
-    def fit_shards(self, shards: Shards) -> dict[str, float]:
+    def fit_shards(self, shards: Shards) -> None:
         self.weights = self._solve(*shards.sum(self._normal_equations))
-        return {}
 
     def _normal_equations(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         episodes, returns = shard.latest.episodes, shard.latest.targets["returns"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from meta_rl.baselines import Baseline, LinearFeatureBaseline
+from meta_rl.baselines import Baseline
 from meta_rl.core import logger
 from meta_rl.core.checks import Count, Fraction, checked
 from meta_rl.core.episodes import Ending, Episodes, PathDict
@@ -33,14 +33,12 @@ class Processor:
         normalize_adv: bool = False,
         positive_adv: bool = False,
         *,
-        bootstrap: bool | None = None,
+        bootstrap: bool = False,
     ) -> None:
-        """`bootstrap` values the state at a time limit. By default only a critic does."""
-        if baseline.is_critic and self.holder is TaskSamples:
-            raise UserError("a critic cannot be refitted to each task: use a linear baseline")
+        """`bootstrap` values the state at a time limit, where otherwise the episode just ends."""
         self.baseline, self.discount, self.gae_lambda = baseline, discount, gae_lambda
         self.normalize_adv, self.positive_adv = normalize_adv, positive_adv
-        self.bootstrap = baseline.is_critic if bootstrap is None else bootstrap
+        self.bootstrap = bootstrap
 
     @property
     def provides(self) -> set[str]:
@@ -59,9 +57,7 @@ class Processor:
         samples = self.holder(episodes)
         figures = self.process(Shards.holding(samples))
         if log:
-            returns = episodes.row_sums(episodes.env_rewards)
-            figures |= episode_figures(episodes, returns, episodes.lengths)
-            logger.log_figures(figures, log_prefix)
+            logger.log_figures(episode_figures(episodes) | figures, log_prefix)
         return samples
 
     def per_task(self) -> "Processor":
@@ -184,11 +180,8 @@ class SampleProcessor(Processor):
 
     def process(self, shards: Shards) -> logger.Figures:
         figures = shards.sum(self._add_returns)
-        if not self.baseline.is_critic:
-            figures |= self.baseline.fit_shards(shards)
+        self.baseline.fit_shards(shards)
         shards.map(self._standardize, shards.sum(self._add_advantages))
-        if self.baseline.is_critic:
-            figures |= self.baseline.fit_shards(shards)
         return figures
 
     def _add_advantages(self, shard: Shard) -> Moments:
@@ -196,8 +189,6 @@ class SampleProcessor(Processor):
         values = self.baseline.values(episodes.observations, episodes.times)
         last_values = self._last_values(self.baseline, episodes, slice(None))
         targets["advantages"] = gae(episodes, values, last_values, self.discount, self.gae_lambda)
-        if self.baseline.is_critic:  # it learns from λ-returns, which see past a cut
-            targets["returns"] = targets["advantages"] + values
         return Moments.of(targets["advantages"])
 
     def _standardize(self, shard: Shard, moments: Moments) -> None:
@@ -205,9 +196,8 @@ class SampleProcessor(Processor):
         targets["advantages"] = self._shaped(targets["advantages"], moments)
 
     def per_task(self) -> Processor:
-        baseline = LinearFeatureBaseline() if self.baseline.is_critic else self.baseline
         settings = self.discount, self.gae_lambda, self.normalize_adv, self.positive_adv
-        return MAMLSampleProcessor(baseline, *settings)
+        return MAMLSampleProcessor(self.baseline, *settings, bootstrap=self.bootstrap)
 
 
 # The other names that ProMP's two branches use.

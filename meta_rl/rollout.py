@@ -12,23 +12,21 @@ from meta_rl.sim.wrappers import NormalizedEnv
 
 
 class Rollout:
-    """One batch in the making: each slot's latest observation, and the steps so far."""
+    """One batch in the making: the steps so far, and each slot's (episode's) latest observation."""
 
     def __init__(self, sampler: Any, rngs: list[np.random.Generator]) -> None:
         self.sampler, self.envs, self.policy = sampler, sampler.envs, sampler.policy
-        self.grid = (sampler.num_tasks, sampler.slots)
+        self.grid = (sampler.num_tasks, sampler.rollouts_per_meta_task)
         self.own_policy = type(self.policy).get_actions is Policy.get_actions
-        shape = (sampler.slots, sampler.steps_per_slot)
+        shape = (sampler.rollouts_per_meta_task, sampler.max_path_length)
         self.env_noise = np.concatenate(  # [slots, time, noise]
             [self.envs.draw_noise(rng, shape[0] * shape[1]).reshape(*shape, -1) for rng in rngs]
         )
         if self.own_policy:
             draw, size = self.policy.family.draw_noise, (*shape, self.policy.action_dim)
             self.noise = np.concatenate([draw(rng, size) for rng in rngs])  # [slots, time, action]
-            self.noise *= not sampler.deterministic
         self.dtype = self.policy.params.numpy().dtype if self.own_policy else np.dtype(float)
         self.observations = np.zeros((len(self.env_noise), sampler.obs_dim), self.dtype)
-        self.times = np.zeros(len(self.env_noise), int)
         self.seconds = {"PolicyExecTime": 0.0, "EnvExecTime": 0.0}
         self.steps: list[Arrays] = []
         self.agent_infos: list[Arrays] = []
@@ -36,22 +34,22 @@ class Rollout:
         self.last_observations: list[np.ndarray] = []
 
     def reset(self, slots: np.ndarray, sims: np.ndarray, starts: np.ndarray) -> None:
-        self.observations[slots], self.times[slots] = self.envs.reset(sims, starts), 0
+        self.observations[slots] = self.envs.reset(sims, starts)
 
     def _act(self, t: int) -> tuple[np.ndarray, Arrays]:
         """For every slot, live or not, so that no result depends on which others are."""
-        observations = self.observations.reshape(*self.grid, -1)
+        slots, observations = len(self.observations), self.observations.reshape(*self.grid, -1)
         if self.own_policy:
             actions, infos = self.policy.act(observations, self.noise[:, t].reshape(*self.grid, -1))
-            flat = {key: value.reshape(len(self.times), -1) for key, value in infos.items()}
-            return actions.reshape(len(self.times), *actions.shape[2:]), flat
+            flat = {key: value.reshape(slots, -1) for key, value in infos.items()}
+            return actions.reshape(slots, *actions.shape[2:]), flat
         actions, nested = self.policy.get_actions(list(observations.copy()))
         each = [info for task in nested or () for info in task]
         flat = {key: np.array([info[key] for info in each]) for key in (each[0] if each else ())}
         return np.concatenate(actions), flat
 
-    def step(self, t: int, slots: np.ndarray, sims: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Advances `slots`, which run on `sims`. Returns their rewards and which episodes ended."""
+    def step(self, t: int, slots: np.ndarray, sims: np.ndarray) -> np.ndarray:
+        """Advances `slots`, which run on `sims`. Returns which of them ended."""
         began = time.perf_counter()
         actions, agent_infos = self._act(t)
         actions = actions[slots]
@@ -64,21 +62,24 @@ class Rollout:
         self.seconds["PolicyExecTime"] += acted - began
         self.seconds["EnvExecTime"] += time.perf_counter() - acted
 
-        times, endings = self.times[slots], step.endings
-        endings[(endings == 0) & (times + 1 >= self.sampler.max_path_length)] = Ending.TIME_LIMIT
-        ended = endings != 0
-        if t + 1 == self.sampler.steps_per_slot:
-            endings[~ended] = Ending.CUT
-        seen = self.observations[slots]
+        if t + 1 == self.sampler.max_path_length:
+            step.endings[step.endings == Ending.NONE] = Ending.TIME_LIMIT
+        ended = step.endings != Ending.NONE
         self.steps.append(
-            {"slots": slots, "times": times, "endings": endings, "rewards": step.rewards}
-            | {"observations": seen, "actions": actions}
+            {
+                "slots": slots,
+                "times": np.full(len(slots), t),
+                "observations": self.observations[slots],
+                "actions": actions,
+                "rewards": step.rewards,
+                "endings": step.endings,
+            }
         )
         self.agent_infos.append({key: value[slots] for key, value in agent_infos.items()})
         self.env_infos.append(step.infos)
-        self.last_observations.append(step.observations[endings != 0].astype(self.dtype))
-        self.observations[slots], self.times[slots] = step.observations, times + 1
-        return step.rewards, ended
+        self.last_observations.append(step.observations[ended].astype(self.dtype))
+        self.observations[slots] = step.observations
+        return ended
 
     def episodes(self) -> Episodes:
         """The steps, reordered from time by slot to slot by time."""
@@ -89,10 +90,8 @@ class Rollout:
             {key: value[order] for key, value in concatenate(parts, sizes).items()}
             for parts in (self.steps, self.agent_infos, self.env_infos)
         )
-        lasts, row_order = (
-            np.flatnonzero(steps["endings"]),
-            slots[endings != 0].argsort(kind="stable"),
-        )
+        lasts = np.flatnonzero(steps["endings"])
+        row_order = slots[endings != Ending.NONE].argsort()
         env, normalizer = self.sampler.env, getattr(self.policy, "reward_normalizer", None)
         scale = env.scale_reward if isinstance(env, NormalizedEnv) else 1.0
         return Episodes(
@@ -106,5 +105,5 @@ class Rollout:
             lengths=np.diff(lasts, prepend=-1),
             endings=steps["endings"][lasts],
             last_observations=np.concatenate(self.last_observations)[row_order],
-            rows_per_task=np.bincount(steps["slots"][lasts] // self.grid[1]),
+            rows_per_task=np.full(*self.grid),
         )

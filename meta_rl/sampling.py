@@ -1,4 +1,4 @@
-"""Samplers: one policy call and one env call advance every episode."""
+"""The sampler: one policy call and one env call advance every episode."""
 
 import copy
 from collections.abc import Sequence
@@ -18,34 +18,42 @@ from meta_rl.core.threads import get_threads, serial_kernels
 from meta_rl.policies import Policy
 from meta_rl.rollout import Rollout
 from meta_rl.sim.batches import check_runnable, default_horizon, diagnose, make_batch
-from meta_rl.sim.protocol import Env, EnvBatch, check_policy, draw_tasks, space_sizes
+from meta_rl.sim.protocol import EnvBatch, check_policy, draw_tasks, space_sizes
 from meta_rl.sim.wrappers import NormalizedEnv
 
 MAX_EPISODES = 10**6  # in one batch
 MAX_VALUES = 10**9  # observations, actions and adapted parameters in one batch: 4 GB
 
 
-class Sampler:
-    """What the samplers share. A slot is a place for an episode; each task has `slots` of them."""
+class MAMLSampler:
+    """Exactly `rollouts_per_meta_task` whole episodes of each task.
 
+    `envs_per_task` limits how many of them run at once. `parallel` puts the copies of an env that
+    is not one of our families in worker processes. Neither changes the samples.
+    """
+
+    @checked
     def __init__(
         self,
-        env: Env,
+        env: Any,
         policy: Any,
-        meta_batch_size: int | None,
-        slots: int,
-        max_path_length: int | None,
-        parallel: bool,
+        rollouts_per_meta_task: Count,
+        meta_batch_size: Count | None = None,
+        max_path_length: Count | None = None,
+        envs_per_task: Count | None = None,
+        parallel: bool = False,
     ) -> None:
         check_runnable(env)
         self.env, self.policy, self.parallel = env, policy, parallel
-        self.meta_batch_size, self.slots = meta_batch_size, slots
-        self.envs_per_task, self.max_path_length = slots, max_path_length or default_horizon(env)
+        stated = getattr(policy, "meta_batch_size", None)
+        self.meta_batch_size = agreed("meta_batch_size", sampler=meta_batch_size, policy=stated)
+        self.rollouts_per_meta_task = rollouts_per_meta_task
+        self.envs_per_task = min(envs_per_task or rollouts_per_meta_task, rollouts_per_meta_task)
+        self.max_path_length = max_path_length or default_horizon(env)
         self.obs_dim, self.action_dim = space_sizes(env)
         self.seed, self.purpose = next_seed("sampler"), "train"
         self.itr, self.stage, self.first_task = -1, 0, 0  # with the above, the random streams' key
         self.tasks: list[Any] | None = None
-        self.deterministic = False  # take each distribution's mode
         self.figures: logger.Figures = {}  # of the latest batch
         if isinstance(policy, Policy):
             check_policy(env, policy.obs_dim, policy.action_dim, policy.discrete)
@@ -63,20 +71,14 @@ class Sampler:
             raise UserError("give meta_batch_size to the sampler, the policy or the algorithm")
         return self.meta_batch_size
 
-    @property
-    def steps_per_slot(self) -> int:
-        return self.max_path_length
-
     def check_size(self) -> None:
-        episodes = self.num_tasks * self.slots
+        episodes = self.num_tasks * self.rollouts_per_meta_task
         per_step = self.obs_dim + 3 * self.action_dim
         adapted = self.num_tasks * len(getattr(self.policy, "params", ()))
-        if (
-            episodes > MAX_EPISODES
-            or episodes * self.steps_per_slot * per_step + adapted > MAX_VALUES
-        ):
+        values = episodes * self.max_path_length * per_step + adapted
+        if episodes > MAX_EPISODES or values > MAX_VALUES:
             raise UserError(
-                f"a batch of {episodes:,} episodes × {self.steps_per_slot:,} steps is too large: "
+                f"a batch of {episodes:,} episodes × {self.max_path_length:,} steps is too large: "
                 f"the limits are {MAX_EPISODES:,} episodes and {MAX_VALUES:,} stored numbers"
             )
 
@@ -109,18 +111,26 @@ class Sampler:
         with serial_kernels():
             rollout = Rollout(self, rngs)
             episodes = self._roll(rollout, rngs)
-        self.figures = self._figures(episodes) | {
-            name: Moments.of(np.array([seconds])) for name, seconds in rollout.seconds.items()
-        }
+        seconds = {name: Moments.of(np.array([value])) for name, value in rollout.seconds.items()}
+        self.figures = episode_figures(episodes) | diagnose(self.env, episodes) | seconds
         if log:
-            logger.logkvs({log_prefix + name: value for name, value in rollout.seconds.items()})
+            logger.log_figures(seconds, log_prefix)
         return episodes
 
     def _roll(self, rollout: Rollout, rngs: list[np.random.Generator]) -> Episodes:
-        raise NotImplementedError
-
-    def _figures(self, episodes: Episodes) -> logger.Figures:
-        raise NotImplementedError
+        rollouts = self.rollouts_per_meta_task
+        starts = np.concatenate([self.envs.draw_starts(rng, rollouts) for rng in rngs])
+        task, episode = np.divmod(np.arange(len(starts)), rollouts)
+        wave, seat = np.divmod(episode, self.envs_per_task)
+        sims = task * self.envs_per_task + seat
+        for current in range(wave.max() + 1):
+            live = np.flatnonzero(wave == current)
+            rollout.reset(live, sims[live], starts[live])
+            for t in range(self.max_path_length):
+                live = live[~rollout.step(t, live, sims[live])]
+                if not len(live):
+                    break
+        return rollout.episodes()
 
     def share(self, first: int, count: int) -> Self:
         """A sampler of its own for `count` tasks, which gives them what this one would."""
@@ -138,62 +148,17 @@ class Sampler:
         return {key: value for key, value in vars(self).items() if key != "envs"} | {"tasks": None}
 
 
-def episode_figures(episodes: Episodes, returns: np.ndarray, lengths: np.ndarray) -> logger.Figures:
-    """`returns` and `lengths` are those of the episodes that ended in this batch."""
+def episode_figures(episodes: Episodes) -> logger.Figures:
     figures = {
-        "{}Return": Moments.of(returns),
-        "NumTrajs": len(returns),
-        "AveragePathLength": Moments.of(lengths),
+        "{}Return": Moments.of(episodes.row_sums(episodes.env_rewards)),
+        "NumTrajs": len(episodes.lengths),
+        "AveragePathLength": Moments.of(episodes.lengths),
         "NumDiverged": int((episodes.endings == Ending.DIVERGED).sum()),
     }
     if "log_std" in episodes.agent_infos:
         log_std = episodes.agent_infos["log_std"][episodes.last_steps]
         figures["AveragePolicyStd"] = Moments.of(np.exp(log_std).ravel())
     return figures
-
-
-class MAMLSampler(Sampler):
-    """Exactly `rollouts_per_meta_task` whole episodes of each task.
-
-    `envs_per_task` limits how many of them run at once. `parallel` puts the copies of an env that
-    is not one of our families in worker processes. Neither changes the samples.
-    """
-
-    @checked
-    def __init__(
-        self,
-        env: Any,
-        policy: Any,
-        rollouts_per_meta_task: Count,
-        meta_batch_size: Count | None = None,
-        max_path_length: Count | None = None,
-        envs_per_task: Count | None = None,
-        parallel: bool = False,
-    ) -> None:
-        stated = getattr(policy, "meta_batch_size", None)
-        tasks = agreed("meta_batch_size", sampler=meta_batch_size, policy=stated)
-        super().__init__(env, policy, tasks, rollouts_per_meta_task, max_path_length, parallel)
-        self.rollouts_per_meta_task = rollouts_per_meta_task
-        self.envs_per_task = min(envs_per_task or self.slots, self.slots)
-
-    def _roll(self, rollout: Rollout, rngs: list[np.random.Generator]) -> Episodes:
-        starts = np.concatenate([self.envs.draw_starts(rng, self.slots) for rng in rngs])
-        task, episode = np.divmod(np.arange(len(starts)), self.slots)
-        wave, seat = np.divmod(episode, self.envs_per_task)
-        sims = task * self.envs_per_task + seat
-        for current in range(wave.max() + 1):
-            live = np.flatnonzero(wave == current)
-            rollout.reset(live, sims[live], starts[live])
-            for t in range(self.max_path_length):
-                _, ended = rollout.step(t, live, sims[live])
-                live = live[~ended]
-                if not len(live):
-                    break
-        return rollout.episodes()
-
-    def _figures(self, episodes: Episodes) -> logger.Figures:
-        returns = episodes.row_sums(episodes.env_rewards)
-        return episode_figures(episodes, returns, episodes.lengths) | diagnose(self.env, episodes)
 
 
 MetaSampler = MAMLSampler

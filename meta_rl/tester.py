@@ -14,7 +14,7 @@ from meta_rl.core.inner import InnerRule
 from meta_rl.core.threads import serial_kernels
 from meta_rl.policies import Policy
 from meta_rl.processing import Processor
-from meta_rl.sampling import Sampler
+from meta_rl.sampling import MAMLSampler
 from meta_rl.sim.family import Family
 
 
@@ -32,7 +32,7 @@ class Tester:
         self,
         algo: MAMLAlgo,
         env: Any,
-        sampler: Sampler,
+        sampler: MAMLSampler,
         sample_processor: Processor,
         policy: Policy,
         n_itr: Count,

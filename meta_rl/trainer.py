@@ -18,7 +18,7 @@ from meta_rl.core.samples import Processed, TaskSamples
 from meta_rl.core.shards import Shard, Shards
 from meta_rl.policies import Policy
 from meta_rl.processing import Processor
-from meta_rl.sampling import Sampler
+from meta_rl.sampling import MAMLSampler
 from meta_rl.sim.family import Family
 from meta_rl.sim.protocol import env_name, has_tasks
 
@@ -34,7 +34,7 @@ class Trainer:
         self,
         algo: MAMLAlgo,
         env: Any,
-        sampler: Sampler,
+        sampler: MAMLSampler,
         sample_processor: Processor,
         policy: Policy,
         n_itr: Natural | None = None,

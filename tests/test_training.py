@@ -146,6 +146,24 @@ def test_the_trainer_is_the_public_loop():
     np.testing.assert_array_equal(trainer.policy.params, trained(normalize_obs=True)[0])
 
 
+def test_no_inner_step_on_pooled_samples_is_plain_vpg(float64):
+    meta = build(
+        algo="lvc-vpg", num_inner_grad_steps=0, normalize_adv=False, baseline="ZeroBaseline"
+    )
+    policy, paths = copy.deepcopy(meta.policy), meta.sampler.obtain_samples()
+    meta.algo.optimize_policy([meta.processor.process_samples(paths)])
+    pooled = meta_rl.SingleSampleProcessor(meta_rl.ZeroBaseline()).process_samples(paths)
+    meta_rl.VPG(policy).optimize_policy(pooled)
+    torch.testing.assert_close(policy.params, meta.policy.params)
+
+
+def test_a_policy_without_an_inner_rule_takes_the_algorithms_rate():
+    trainer = build(inner_lr=0.3)
+    expected = make_tester(trainer, 2).train()
+    trainer.policy.inner_rule, trainer.algo = None, meta_rl.VPG(trainer.policy, learning_rate=0.3)
+    np.testing.assert_array_equal(make_tester(trainer, 2).train(), expected)
+
+
 def test_real_steps_are_counted():
     (row,) = trained(env="helpers:LineEnv", normalization_scale=1, n_itr=1)[1]
     lengths = row["Step_0-AveragePathLength"] + row["Step_1-AveragePathLength"]

@@ -55,8 +55,6 @@ class AdamMAML(MAMLAlgo):
 class TrustRegionMAML(MAMLAlgo):
     """A natural-gradient step, shortened until the adapted policies' KL is within `step_size`."""
 
-    line_search = True
-
     @checked
     def __init__(
         self,
@@ -87,7 +85,7 @@ class TrustRegionMAML(MAMLAlgo):
         for backtracks in range(self.max_backtracks):
             trial = params - self.backtrack_ratio**backtracks * full
             after, kl = objective.evaluate(trial)
-            if not self.line_search or (after < before and kl[-1] <= self.step_size):
+            if after < before and kl[-1] <= self.step_size:
                 break
         else:
             trial, after, kl, backtracks = params, before, kl_before, self.max_backtracks
