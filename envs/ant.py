@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from meta_rl.core.episodes import Arrays, Episodes
-from meta_rl.sim.physics import RandomPhysics, Sims
+from meta_rl.sim.physics import ASSETS, RandomPhysics, Sims
 
 from .goals import RandomDirection, RandomHeading, Runner, squared
 
@@ -16,7 +16,7 @@ def contacts(sim: Sims) -> np.ndarray:
 
 
 class Ant(Runner):
-    model_file = "ant.xml"
+    model_file = ASSETS / "ant.xml"
     contact_forces = True
     spreads = ("ForwardReturn",)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from meta_rl.core.episodes import Arrays
-from meta_rl.sim.physics import RandomPhysics, Sims
+from meta_rl.sim.physics import ASSETS, RandomPhysics, Sims
 
 from .goals import RandomDirection, RandomVelocity, Runner, squared
 
@@ -30,7 +30,7 @@ class Upright(Runner):
 
 
 class Hopper(Upright):
-    model_file = "hopper.xml"
+    model_file = ASSETS / "hopper.xml"
 
     def terminated(self, sim: Sims) -> Any:
         qpos = sim.qpos
@@ -39,7 +39,7 @@ class Hopper(Upright):
 
 
 class Walker2D(Upright):
-    model_file = "walker2d.xml"
+    model_file = ASSETS / "walker2d.xml"
 
     def terminated(self, sim: Sims) -> Any:
         height, pitch = sim.qpos[:, 1:3].T

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from meta_rl.core.episodes import Arrays
-from meta_rl.sim.physics import Sims
+from meta_rl.sim.physics import ASSETS, Sims
 
 from .bipeds import Hopper, Upright, Walker2D
 from .half_cheetah import HalfCheetah
@@ -32,7 +32,7 @@ class HopperV5(UprightV5, Hopper):
 
 
 class Walker2dV5(UprightV5, Walker2D):
-    model_file = "walker2d_v5.xml"
+    model_file = ASSETS / "walker2d_v5.xml"
 
 
 class SwimmerV5(Swimmer):

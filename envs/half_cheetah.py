@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from meta_rl.core.episodes import Arrays, Episodes
-from meta_rl.sim.physics import RandomPhysics, Sims
+from meta_rl.sim.physics import ASSETS, RandomPhysics, Sims
 
 from .goals import RandomDirection, RandomVelocity, Runner, squared
 
 
 class HalfCheetah(Runner):
-    model_file = "half_cheetah.xml"
+    model_file = ASSETS / "half_cheetah.xml"
     control_cost = 0.05
 
     def start_velocity(self, rng: np.random.Generator, n: int) -> np.ndarray:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from meta_rl.core.episodes import Arrays
-from meta_rl.sim.physics import Sims
+from meta_rl.sim.physics import ASSETS, Sims
 
 from .goals import RandomDirection, RandomHeading, Runner, squared
 
 
 class Humanoid(Runner):
-    model_file = "humanoid.xml"
+    model_file = ASSETS / "humanoid.xml"
     horizon = 200
     reset_noise = 0.01
     contact_forces = True

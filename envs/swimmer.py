@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from meta_rl.core.episodes import Arrays
-from meta_rl.sim.physics import Sims
+from meta_rl.sim.physics import ASSETS, Sims
 
 from .goals import RandomVelocity, Runner, squared
 
 
 class Swimmer(Runner):
-    model_file = "swimmer.xml"
+    model_file = ASSETS / "swimmer.xml"
     frame_skip = 4
     horizon = 200
     spreads = ("ForwardProgress",)

@@ -26,6 +26,7 @@ _HOMES = {
         "GaussianMLPPolicy",
         "MetaCategoricalMLPPolicy",
         "MetaGaussianMLPPolicy",
+        "Policy",
     ],
     "processing": [
         "DiceMAMLSampleProcessor",

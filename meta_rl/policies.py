@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from meta_rl.core.checks import Count, Positive, Sizes, checked
+from meta_rl.core.checks import Count, Positive, Sizes, agreed, checked
 from meta_rl.core.distributions import Categorical, Distribution, Gaussian
 from meta_rl.core.episodes import Arrays
 from meta_rl.core.errors import UserError
@@ -40,6 +40,7 @@ class Policy(Portable):
     ) -> None:
         self.obs_dim, self.action_dim, self.name = obs_dim, action_dim, name
         self.meta_batch_size = meta_batch_size
+        self.loaded = False
         self.network = network
         self.shapes = dict(network.shapes)
         self.rng = stream(next_seed("policy"))
@@ -56,6 +57,12 @@ class Policy(Portable):
     @property
     def discrete(self) -> bool:
         return self.family is Categorical
+
+    def task_count(self, owner: str, stated: int | None) -> int | None:
+        """The meta_batch_size of the policy and `owner`. Loaded weights suit any number."""
+        own = None if self.loaded and stated else self.meta_batch_size
+        self.meta_batch_size = agreed("meta_batch_size", **{owner: stated}, policy=own)
+        return self.meta_batch_size
 
     def normalized(self, observations: Tensor) -> Tensor:
         return self.obs_normalizer(observations) if self.obs_normalizer else observations
@@ -177,6 +184,7 @@ class Policy(Portable):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.params = self.params.to(torch.tensor(state["params"]["output/bias"]).dtype)
         self.set_param_values(state["params"])
+        self.loaded = True
         for key, kind in _OPTIONAL_PARTS.items():
             setattr(self, key, state[key] and kind.from_state(state[key]))
 

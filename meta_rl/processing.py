@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from meta_rl.baselines import Baseline
+from meta_rl.baselines import Baseline, on_arrays
 from meta_rl.core import logger
 from meta_rl.core.checks import Count, Fraction, checked
 from meta_rl.core.episodes import Ending, Episodes, PathDict
@@ -27,7 +27,7 @@ class Processor:
     @checked
     def __init__(
         self,
-        baseline: Baseline,
+        baseline: Any,
         discount: Fraction = 0.99,
         gae_lambda: Fraction = 1.0,
         normalize_adv: bool = False,
@@ -37,6 +37,7 @@ class Processor:
     ) -> None:
         """`bootstrap` values the state at a time limit, where otherwise the episode just ends."""
         self.baseline, self.discount, self.gae_lambda = baseline, discount, gae_lambda
+        self._baseline = on_arrays(baseline)
         self.normalize_adv, self.positive_adv = normalize_adv, positive_adv
         self.bootstrap = bootstrap
 
@@ -56,6 +57,11 @@ class Processor:
         episodes = Episodes.of(paths)
         samples = self.holder(episodes)
         figures = self.process(Shards.holding(samples))
+        if episodes is not paths:  # the user holds path dicts, and ProMP annotates those
+            tasks = paths.values() if isinstance(paths, Mapping) else [paths]
+            for row, path in enumerate(path for task in tasks for path in task):
+                steps = slice(*episodes.row_bounds[row : row + 2])
+                path.update({name: values[steps] for name, values in samples.targets.items()})
         if log:
             logger.log_figures(episode_figures(episodes) | figures, log_prefix)
         return samples
@@ -65,10 +71,10 @@ class Processor:
         return self
 
     def state_dict(self) -> dict[str, Any]:
-        return {"baseline": self.baseline.state_dict()}
+        return {"baseline": self._baseline.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.baseline.load_state_dict(state["baseline"])
+        self._baseline.load_state_dict(state["baseline"])
 
     def _add_returns(self, shard: Shard) -> logger.Figures:
         episodes = shard.latest.episodes
@@ -100,18 +106,23 @@ class MAMLSampleProcessor(Processor):
 
     def _process(self, shard: Shard) -> logger.Figures:
         figures = self._add_returns(shard)
-        shard.latest.targets["advantages"] = self._advantages(shard.latest, self.baseline)
+        shard.latest.targets["advantages"] = self._advantages(shard.latest, self._baseline)
         return figures
 
     def _advantages(self, samples: Processed, baseline: Baseline) -> np.ndarray:
         episodes, returns = samples.episodes, samples.targets["returns"]
 
-        def fit(task: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray]:
-            (steps, rows), own = task, copy.copy(baseline)
+        # The last task gets the object itself, which is left fitted to it, as in ProMP.
+        baselines = [copy.copy(baseline) for _ in range(len(episodes) - 1)] + [baseline]
+
+        def fit(task: tuple[Baseline, slice, slice]) -> tuple[np.ndarray, np.ndarray]:
+            own, steps, rows = task
             inputs = episodes.observations[steps], episodes.times[steps]
             return own.fit_values(*inputs, returns[steps]), self._last_values(own, episodes, rows)
 
-        fits = thread_map(fit, list(zip(episodes.task_slices, episodes.task_rows, strict=True)))
+        fits = thread_map(
+            fit, list(zip(baselines, episodes.task_slices, episodes.task_rows, strict=True))
+        )
         values, last_values = map(np.concatenate, zip(*fits, strict=True))
         advantages = gae(episodes, values, last_values, self.discount, self.gae_lambda)
         for steps in episodes.task_slices:
@@ -125,13 +136,13 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
     @checked
     def __init__(
         self,
-        baseline: Baseline,
+        baseline: Any,
         max_path_length: Count | None = None,
         discount: Fraction = 0.99,
         gae_lambda: Fraction = 1.0,
         normalize_adv: bool = True,
         positive_adv: bool = False,
-        return_baseline: Baseline | None = None,
+        return_baseline: Any = None,
     ) -> None:
         super().__init__(baseline, discount, gae_lambda, normalize_adv, positive_adv)
         self.max_path_length, self.return_baseline = max_path_length, return_baseline
@@ -151,7 +162,9 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
             [self._adjusted(samples.episodes, rows) for rows in samples.episodes.task_rows]
         )
         if self.return_baseline:
-            samples.targets["advantages"] = self._advantages(samples, self.return_baseline)
+            samples.targets["advantages"] = self._advantages(
+                samples, on_arrays(self.return_baseline)
+            )
         return figures
 
     def _adjusted(self, episodes: Episodes, rows: slice) -> np.ndarray:
@@ -165,12 +178,20 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
         times = np.broadcast_to(np.arange(lengths.max()), (len(lengths), lengths.max()))
         index, live = (firsts + np.minimum(times, lengths - 1)).ravel(), (times < lengths).ravel()
         earned = episodes.rewards[index] * live * self.discount ** times.ravel()
-        baseline = copy.copy(self.baseline)
+        baseline = copy.copy(self._baseline)
         earned -= baseline.fit_values(episodes.observations[index], times.ravel(), earned)
         if self.normalize_adv:
             earned -= earned.mean()
         adjusted = np.bincount(index - index[0], earned)
         return self._shaped(adjusted, Moments.of(adjusted))
+
+
+class DiceSampleProcessor(DiceMAMLSampleProcessor):
+    """The same for one task's list of paths, giving that task's flat dict."""
+
+    def process_samples(self, paths: Any, log: bool | str = False, log_prefix: str = "") -> Any:
+        samples = super().process_samples(paths, log, log_prefix)
+        return samples if isinstance(paths, Mapping) else samples[0]
 
 
 class SampleProcessor(Processor):
@@ -180,14 +201,14 @@ class SampleProcessor(Processor):
 
     def process(self, shards: Shards) -> logger.Figures:
         figures = shards.sum(self._add_returns)
-        self.baseline.fit_shards(shards)
+        self._baseline.fit_shards(shards)
         shards.map(self._standardize, shards.sum(self._add_advantages))
         return figures
 
     def _add_advantages(self, shard: Shard) -> Moments:
         episodes, targets = shard.latest.episodes, shard.latest.targets
-        values = self.baseline.values(episodes.observations, episodes.times)
-        last_values = self._last_values(self.baseline, episodes, slice(None))
+        values = self._baseline.values(episodes.observations, episodes.times)
+        last_values = self._last_values(self._baseline, episodes, slice(None))
         targets["advantages"] = gae(episodes, values, last_values, self.discount, self.gae_lambda)
         return Moments.of(targets["advantages"])
 
@@ -202,5 +223,5 @@ class SampleProcessor(Processor):
 
 # The other names that ProMP's two branches use.
 MetaSampleProcessor = MAMLSampleProcessor
-DiceMetaSampleProcessor = DiceSampleProcessor = DiceMAMLSampleProcessor
+DiceMetaSampleProcessor = DiceMAMLSampleProcessor
 SingleSampleProcessor = SampleProcessor

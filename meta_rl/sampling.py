@@ -18,7 +18,7 @@ from meta_rl.core.threads import get_threads, serial_kernels
 from meta_rl.policies import Policy
 from meta_rl.rollout import Rollout
 from meta_rl.sim.batches import check_runnable, default_horizon, diagnose, make_batch
-from meta_rl.sim.protocol import EnvBatch, check_policy, draw_tasks, space_sizes
+from meta_rl.sim.protocol import Env, EnvBatch, check_policy, draw_tasks, space_sizes
 from meta_rl.sim.wrappers import NormalizedEnv
 
 MAX_EPISODES = 10**6  # in one batch
@@ -45,11 +45,9 @@ class MAMLSampler:
     ) -> None:
         check_runnable(env)
         self.env, self.policy, self.parallel = env, policy, parallel
-        stated = getattr(policy, "meta_batch_size", None)
-        self.meta_batch_size = agreed("meta_batch_size", sampler=meta_batch_size, policy=stated)
+        self.meta_batch_size, self.stated_path_length = meta_batch_size, max_path_length
         self.rollouts_per_meta_task = rollouts_per_meta_task
         self.envs_per_task = min(envs_per_task or rollouts_per_meta_task, rollouts_per_meta_task)
-        self.max_path_length = max_path_length or default_horizon(env)
         self.obs_dim, self.action_dim = space_sizes(env)
         self.seed, self.purpose = next_seed("sampler"), "train"
         self.itr, self.stage, self.first_task = -1, 0, 0  # with the above, the random streams' key
@@ -57,6 +55,7 @@ class MAMLSampler:
         self.figures: logger.Figures = {}  # of the latest batch
         if isinstance(policy, Policy):
             check_policy(env, policy.obs_dim, policy.action_dim, policy.discrete)
+            self.meta_batch_size = policy.task_count("sampler", meta_batch_size)
         if isinstance(env, NormalizedEnv) and (env.normalize_obs or env.normalize_reward):
             if not isinstance(policy, Policy):
                 raise UserError("normalize_obs and normalize_reward need one of our policies")
@@ -67,9 +66,29 @@ class MAMLSampler:
 
     @property
     def num_tasks(self) -> int:
+        self.meta_batch_size = self.meta_batch_size or getattr(self.policy, "meta_batch_size", None)
         if self.meta_batch_size is None:
             raise UserError("give meta_batch_size to the sampler, the policy or the algorithm")
         return self.meta_batch_size
+
+    @property
+    def max_path_length(self) -> int:
+        return self.stated_path_length or default_horizon(self.env)
+
+    def join(self, env: Env, algo: Any, processor: Any) -> None:
+        """Settles what a trainer's parts must agree on."""
+        if env.unwrapped is not self.env.unwrapped:
+            raise UserError("the env given is not the sampler's: make the sampler with that env")
+        self.meta_batch_size = agreed(
+            "meta_batch_size", sampler=self.meta_batch_size, algorithm=algo.meta_batch_size
+        )
+        self.stated_path_length = agreed(
+            "max_path_length",
+            sampler=self.stated_path_length,
+            algorithm=getattr(algo, "max_path_length", None),
+            processor=getattr(processor, "max_path_length", None),
+        )
+        self.check_size()
 
     def check_size(self) -> None:
         episodes = self.num_tasks * self.rollouts_per_meta_task
@@ -132,11 +151,11 @@ class MAMLSampler:
                     break
         return rollout.episodes()
 
-    def share(self, first: int, count: int) -> Self:
+    def share(self, first: int, count: int, policy: Policy) -> Self:
         """A sampler of its own for `count` tasks, which gives them what this one would."""
         other = copy.copy(self)
         other.first_task, other.meta_batch_size, other.tasks = first, count, None
-        other.policy = copy.deepcopy(self.policy)
+        other.policy = copy.deepcopy(policy)
         return other
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.core import logger
-from meta_rl.core.checks import Count, Natural, Rates, agreed, checked
+from meta_rl.core.checks import Count, Natural, Rates, checked
 from meta_rl.core.episodes import Arrays, Episodes
 from meta_rl.core.errors import UserError
 from meta_rl.core.inner import InnerRule
@@ -42,34 +42,29 @@ class Tester:
         *,
         inner_lr: Rates | None = None,
     ) -> None:
-        self.env, self.sampler, self.policy = env, sampler, policy
+        self.sampler, self.policy = sampler, policy
         self.processor, self.task, self.rates = sample_processor.per_task(), task, inner_lr
         self.steps = range(start_itr, n_itr)
         if not self.steps:
             raise UserError(f"start_itr={start_itr} leaves nothing of n_itr={n_itr}")
-        sampler.meta_batch_size = agreed(
-            "meta_batch_size", sampler=sampler.meta_batch_size, algorithm=algo.meta_batch_size
-        )
+        sampler.join(env, algo, sample_processor)
         self.rule = policy.inner_rule or algo.rule
         if self.rule.loss == "dice" and "adjusted_rewards" not in self.processor.provides:
             raise UserError("this policy adapts by DiCE: use DiceMAMLSampleProcessor")
         self.tasks: list[Any] = []
         self.diagnostics: list[Arrays] = []  # for each step, each task's means: [tasks]
-        self.episodes: list[Episodes] = []  # of the first step and the latest
 
     def train(self) -> np.ndarray:
         """Each task's mean return after 0, 1, … inner steps: [tasks, n_itr]."""
-        self.sampler.policy, training_policy = self.policy, self.sampler.policy
-        sampler = self.sampler.share(0, self.sampler.num_tasks)
-        self.sampler.policy, sampler.purpose = training_policy, "test"
+        sampler = self.sampler.share(0, self.sampler.num_tasks, self.policy)
+        sampler.purpose = "test"
         self.tasks = sampler.draw_tasks(0) if self.task is None else [self.task] * sampler.num_tasks
-        self.diagnostics, self.episodes = [], []
+        self.diagnostics = []
         with contextlib.closing(sampler), serial_kernels():
             sampler.policy.switch_to_pre_update()
             sampler.set_tasks(self.tasks, itr=0)
             for k, itr in enumerate(self.steps):
                 episodes = sampler.obtain_samples()
-                self.episodes[1:] = [episodes]
                 self.diagnostics.append(self._per_task(episodes))
                 logger.logkv("Itr", itr)
                 logger.log_figures(sampler.figures, "Meta-test-")
@@ -84,5 +79,5 @@ class Tester:
     def _per_task(self, episodes: Episodes) -> Arrays:
         figures = {"return": episodes.row_sums(episodes.env_rewards), "length": episodes.lengths}
         if isinstance(family := self.sampler.env.unwrapped, Family):
-            figures |= family.diagnostics(episodes)
+            figures |= family.measure(episodes)
         return {key: value.reshape(len(episodes), -1).mean(1) for key, value in figures.items()}

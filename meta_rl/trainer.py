@@ -46,7 +46,7 @@ class Trainer:
         max_steps: Count | None = None,
         num_shards: Count = 1,
     ) -> None:
-        self.algo, self.env, self.sampler, self.policy = algo, env, sampler, policy
+        self.algo, self.env, self.sampler, self.policy = algo, sampler.env, sampler, policy
         self.processor, self.task, self.num_shards = sample_processor, task, num_shards
         self.n_itr, self.max_steps = n_itr, max_steps
         self.itr, self.n_timesteps, self.elapsed = start_itr, 0, 0.0
@@ -56,9 +56,7 @@ class Trainer:
             algorithm=algo.num_inner_grad_steps,
         )
         self.num_inner_grad_steps = 1 if steps is None else steps
-        sampler.meta_batch_size = agreed(
-            "meta_batch_size", sampler=sampler.meta_batch_size, algorithm=algo.meta_batch_size
-        )
+        sampler.join(env, algo, sample_processor)
         self._check()
 
     def _check(self) -> None:
@@ -69,19 +67,12 @@ class Trainer:
             raise UserError(
                 "the trainer, the algorithm and the sampler need the same policy object"
             )
-        sampler.check_size()
         if self.task is not None and isinstance(family := sampler.env.unwrapped, Family):
             family.check_task(self.task)
-        agreed(
-            "max_path_length",
-            sampler=sampler.max_path_length,
-            algorithm=getattr(algo, "max_path_length", None),
-            processor=getattr(processor, "max_path_length", None),
-        )
         if self.num_inner_grad_steps and not has_tasks(sampler.env):
             raise UserError(
                 f"{env_name(sampler.env)} has no tasks to adapt to: give it sample_tasks, set_task "
-                "and get_task, or use a single-task algorithm such as ppo"
+                "and get_task, or set num_inner_grad_steps=0"
             )
         if self.num_inner_grad_steps and processor.holder is not TaskSamples:
             raise UserError("an inner step needs each task apart: use MAMLSampleProcessor")
@@ -108,11 +99,11 @@ class Trainer:
 
     def make_shards(self) -> Shards:
         tasks, count = self.sampler.num_tasks, min(self.num_shards, self.sampler.num_tasks)
+        if count == 1:
+            return Shards([Shard([], self.sampler)])
         shares = np.array_split(np.arange(tasks), count)
-        samplers = [self.sampler.share(int(share[0]), len(share)) for share in shares]
-        return Shards(
-            [Shard([], s, rank) for rank, s in enumerate(samplers if count > 1 else [self.sampler])]
-        )
+        samplers = [self.sampler.share(int(share[0]), len(share), self.policy) for share in shares]
+        return Shards([Shard([], sampler, rank) for rank, sampler in enumerate(samplers)])
 
     def iterate(self, shards: Shards) -> None:
         """One iteration. Its figures are left in the logger's row."""

@@ -110,6 +110,11 @@ def test_a_key_of_another_algorithm_is_dropped_from_a_preset_but_refused_by_hand
         settings("point", "algo=dice", "clip_eps=0.1")
 
 
+def test_a_key_that_changes_what_the_name_means_is_pointed_out():
+    loaded = config.load("paper/bandit", {"algo": "emaml-trpo", "exploration": False})
+    assert Experiment(loaded).notices == ["with exploration=False this is not emaml-trpo"]
+
+
 def test_a_new_length_replaces_the_presets():
     assert settings("cheetah-dir", "n_itr=500")["max_steps"] is None
     assert settings("paper/cheetah-dir", "max_steps=1e7")["n_itr"] is None

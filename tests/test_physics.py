@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from helpers import build
 
-from meta_rl import MujocoFamily, envs
+from meta_rl import EnvError, GaussianMLPPolicy, MAMLSampler, MujocoFamily, envs
 from meta_rl.core.episodes import Ending
 
 NAMES = [name for name, family in envs.FAMILIES.items() if issubclass(family, MujocoFamily)]
@@ -95,7 +95,7 @@ def test_a_batched_rollout_equals_a_plain_loop(name, float64):
     if name.startswith(("Ant", "Humanoid")):
         assert episodes.observations[:, -84:].any(), "contact forces"
     if name.startswith(("Hopper", "Walker")):
-        assert episodes.terminated.any()
+        assert Ending.TERMINATED in episodes.endings
 
 
 def test_observation_sizes():
@@ -145,6 +145,34 @@ def test_the_limit_is_an_exponent_and_survives_pickling():
         assert not values[:, nominal == 0].any()
         exponents = np.log(values[:, nominal > 0] / nominal[nominal > 0]) / np.log(base)
         assert 3.4 < np.abs(exponents).max() <= 3.5
+
+
+def test_edits_to_an_env_survive_copying():
+    env = envs.HopperRandParamsEnv()
+    assert len(pickle.dumps(env)) < 2000
+    env.log_scale_limit, env.model.opt.gravity[2] = 1, -1
+    for twin in (copy.deepcopy(env), pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(env))))):
+        assert (twin.log_scale_limit, twin.model.opt.gravity[2]) == (1, -1)
+
+
+class Slider(MujocoFamily):
+    model_file = "hopper.xml"  # the user's own, though Gymnasium has one of that name
+
+    def reward_terms(self, sim, velocity, action, task):
+        return {"alive": 1.0, "height": sim.xpos[:, self.body, 2]}
+
+
+def test_a_users_body_with_a_constant_term_and_a_derived_field():
+    Path("hopper.xml").write_text(
+        '<mujoco><worldbody><body pos="0 0 3"><joint name="x" type="slide" axis="1 0 0"/>'
+        '<geom size="1"/></body></worldbody><actuator><motor joint="x"/></actuator></mujoco>'
+    )
+    env = Slider()
+    sampler, env.body = MAMLSampler(env, GaussianMLPPolicy(2, 1), 2, 2, 3), 1
+    assert set(sampler.obtain_samples().rewards) == {4}
+    env.body = 5
+    with pytest.raises(EnvError, match=r"Slider failed on the task(.|\n)*IndexError"):
+        sampler.obtain_samples()
 
 
 @pytest.mark.parametrize("speed", [1e12, np.nan, 1e6])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from meta_rl import (
     DiceMAMLSampleProcessor,
+    DiceSampleProcessor,
     LinearFeatureBaseline,
     LinearTimeBaseline,
     MAMLSampleProcessor,
@@ -147,6 +148,34 @@ def test_a_path_edited_by_the_user_is_what_gets_processed():
     paths = trainer.sampler.obtain_samples()
     paths[0][0]["rewards"] = np.ones(len(paths[0][0]["rewards"]))
     assert trainer.processor.process_samples(paths)[0]["rewards"][0] == 1
+
+
+class MeanBaseline:
+    """Written for ProMP."""
+
+    def fit(self, paths, target_key):
+        self.mean = flat(path[target_key] for path in paths).mean()
+
+    def predict(self, path):
+        return np.full(len(path["observations"]), self.mean)
+
+
+def test_a_baseline_with_only_fit_and_predict():
+    paths, baseline = {0: [make_path([1, 1]), make_path([3])], 1: [make_path([8])]}, MeanBaseline()
+    samples = MAMLSampleProcessor(baseline, discount=1).process_samples(paths)
+    assert [task["advantages"].tolist() for task in samples] == [[0, -1, 1], [0]]
+    assert (baseline.mean, paths[0][0]["returns"].tolist()) == (8, [2, 1])
+    pooled = SampleProcessor(baseline, discount=1).process_samples(paths)
+    assert pooled["advantages"].tolist() == [-1.5, -2.5, -0.5, 4.5]
+
+
+def test_dice_on_one_list_of_paths_by_hand():
+    processor = DiceSampleProcessor(ZeroBaseline(), 5, discount=0.5, normalize_adv=False)
+    assert processor.process_samples([make_path([4, 4, 4])])["adjusted_rewards"].tolist() == [
+        4,
+        2,
+        1,
+    ]
 
 
 def test_dice_keeps_the_value_of_surviving():

@@ -1,5 +1,7 @@
 """What samplers store, whoever's env and policy they are given."""
 
+import threading
+
 import gymnasium
 import numpy as np
 import pytest
@@ -95,7 +97,29 @@ def test_no_two_episodes_share_noise_or_a_start():
     assert len(set(noise)) == len(set(starts)) == 24
 
 
+class NoisyEnv(LineEnv):
+    """Draws from the global generator in step, as envs written for ProMP do."""
+
+    def step(self, action):
+        *result, info = super().step(action + np.random.normal(0, 0.1))
+        return *result, info | {"x": np.array([self.x, -self.x]), "word": "left out"}
+
+
+def test_array_infos_are_kept_and_the_global_generator_is_left_alone():
+    expected = np.random.RandomState(0).rand()
+    np.random.seed(0)
+    infos = sampler_for(NoisyEnv()).obtain_samples().env_infos
+    assert np.random.rand() == expected
+    assert (set(infos), infos["x"].shape[1:]) == ({"goal", "x"}, (2, 1))
+
+
+def test_normalize_under_another_wrapper_is_refused():
+    with pytest.raises(UserError, match="outermost"):
+        sampler_for(gymnasium.wrappers.TimeLimit(normalize(LineEnv(), normalize_obs=True), 5))
+
+
 HOPPER = {"env": "HopperRandParamsEnv", "normalize_obs": True, "max_path_length": 15}
+NOISY = {"env": "test_sampling:NoisyEnv"}
 LINE = {"env": "helpers:LineEnv", "normalization_scale": 2}
 
 
@@ -109,7 +133,8 @@ LINE = {"env": "helpers:LineEnv", "normalization_scale": 2}
         ({"env": "TabularMDPEnv"}, {"envs_per_task": 1}),
         ({"rollouts_per_meta_task": 400}, {"threads": 2}),  # several chunks
         (LINE, {"envs_per_task": 100}),
-        (LINE, {"parallel": True, "threads": 2}),
+        (NOISY, {"parallel": True, "threads": 2}),
+        (NOISY, {"envs_per_task": 1}),
         (LINE | {"meta_batch_size": 1}, {"parallel": True, "threads": 2, "envs_per_task": 1}),
     ],
     ids=str,
@@ -244,6 +269,7 @@ def redraw(self, **options):
         (broken(action_space=spaces.MultiBinary(2)), "Box or Discrete"),
         (broken(step=lambda self, a: (self.x, 0.0, False, {})), "Change two lines"),
         (broken(reset=lambda self: np.zeros(1)), "Change two lines"),
+        (broken(__init__=lambda self: setattr(self, "lock", threading.Lock())), "picklable"),
         (gymnasium.make("CartPole-v1"), "lacks the method sample_tasks"),
     ],
 )

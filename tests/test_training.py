@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 
+import gymnasium
 import joblib
 import numpy as np
 import pytest
@@ -227,13 +228,17 @@ def make_tester(trainer, n_itr, **options):
 @pytest.mark.parametrize(
     "keys", [{"trainable_inner_step_size": True, "adapt_layers": "last"}, {"algo": "dice"}], ids=str
 )
-def test_the_testers_first_update_is_trainings_inner_step(keys):
+def test_the_testers_first_update_is_trainings_inner_step(keys, monkeypatch):
     trainer = build(gae_lambda=0.8, **keys) if "algo" not in keys else build(**keys)
     trainer.train()
     before, tester = trainer.policy.params.clone(), make_tester(trainer, 2)
+    batches, sample = [], meta_rl.MAMLSampler.obtain_samples
+    monkeypatch.setattr(
+        meta_rl.MAMLSampler, "obtain_samples", lambda s: batches.append(sample(s)) or batches[-1]
+    )
     tester.train()
     assert torch.equal(trainer.policy.params, before) and trainer.policy.adapted is None
-    first, second = tester.episodes
+    first, second = batches
     trainer.algo.adapt(trainer.processor.process_samples(first))
     for i, task in enumerate(trainer.processor.process_samples(second)):
         arrays = task["observations"], task["actions"], task["agent_infos"]
@@ -271,6 +276,9 @@ def test_a_snapshot_keeps_its_own_inner_rule_and_normaliser(tmp_path):
     assert b"meta_rl." not in (tmp_path / "params.pkl").read_bytes().replace(b"meta_rl.envs", b"")
     other = copy.copy(trainer)
     other.policy, other.env = snapshot["policy"], snapshot["env"]
+    assert meta_rl.MAMLSampler(other.env, other.policy, 3, meta_batch_size=9).num_tasks == 9
+    other.sampler = meta_rl.MAMLSampler(other.env, other.policy, 3, 4, 6)
+    other.sampler.seed = trainer.sampler.seed
     other.algo = meta_rl.ProMP(other.policy, inner_lr=5.0)
     np.testing.assert_array_equal(make_tester(other, 3).train(), make_tester(trainer, 3).train())
 
@@ -292,6 +300,36 @@ def test_counts_may_be_given_once():
     rows = []
     meta_rl.Trainer(**parts(num_inner_grad_steps=2)).train(rows.append)
     assert rows[0]["Step_2-NumTrajs"] == 4
+    env, policy = meta_rl.envs.MetaPointEnvCorner(), meta_rl.GaussianMLPPolicy(2, 2)
+    sampler, algo = meta_rl.MAMLSampler(env, policy, 2), meta_rl.DICEMAML(7, policy, 0.1, 3)
+    assert len(sampler.obtain_samples()) == 3
+    meta_rl.Trainer(algo, env, sampler, DICE["sample_processor"], policy, 1).train(rows.append)
+    assert rows[1]["Step_1-AveragePathLength"] == 7
+
+
+def test_another_env_than_the_samplers_is_refused():
+    with pytest.raises(UserError, match="not the sampler's"):
+        Tester(**parts() | {"env": meta_rl.envs.MetaPointGoalEnv()})
+
+
+def test_an_env_that_holds_a_lambda_is_saved(tmp_path):
+    logger.configure(tmp_path, [])
+    env = gymnasium.wrappers.TransformReward(meta_rl.envs.MetaPointGoalEnv(), lambda _: 7.0)
+    meta_rl.Trainer(**parts(env=env)).train()
+    saved = joblib.load(tmp_path / "params.pkl")["env"]
+    saved.reset()
+    assert saved.step(np.zeros(2))[1] == 7
+
+
+def test_copying_a_policy_does_not_shift_later_seeds():
+    def second_policy(copies):
+        meta_rl.set_seed(1)
+        first = meta_rl.GaussianMLPPolicy(2, 2)
+        for _ in range(copies):
+            copy.deepcopy(first)
+        return meta_rl.GaussianMLPPolicy(2, 2).params
+
+    assert torch.equal(second_policy(0), second_policy(2))
 
 
 ZERO = meta_rl.ZeroBaseline()

@@ -46,9 +46,7 @@ class MAMLAlgo:
     ) -> None:
         """Counts that are left out come from the Trainer or the samples."""
         self.policy, self.name = policy, name or type(self).__name__.lower()
-        self.meta_batch_size = agreed(
-            "meta_batch_size", algorithm=meta_batch_size, policy=policy.meta_batch_size
-        )
+        self.meta_batch_size = policy.task_count("algorithm", meta_batch_size)
         self.inner_lr, self.num_inner_grad_steps = inner_lr, num_inner_grad_steps
         self.trainable_inner_step_size, self.first_order = trainable_inner_step_size, first_order
         self.entropy_bonus = entropy_bonus
@@ -124,6 +122,7 @@ class MAMLAlgo:
             self.final_rewards = shards.sum(_final_rewards)
         return Objective(self, shards)
 
+    @serial_kernels()
     def update(self, shards: Shards) -> dict[str, Any]:
         """One outer update on the shards' samples. Returns figures for the log."""
         objective = self.objective(shards)
@@ -166,9 +165,6 @@ class MAMLAlgo:
         """The outer loss's gradient, shaped like `policy.get_param_values()`."""
         gradient = self.objective(self._local(all_samples)).gradient(self.meta_params)
         return self.policy.unflatten(self.split(gradient)[0])
-
-    def meta_loss(self, all_samples: Any) -> float:
-        return self.objective(self._local(all_samples)).evaluate(self.meta_params)[0]
 
     def _local(self, all_samples: Any) -> Shards:
         stages = [all_samples] if isinstance(all_samples, Processed) else list(all_samples)

@@ -8,7 +8,7 @@ import meta_rl
 from meta_rl.app import catalog
 from meta_rl.app.config import Config, Values, layered
 from meta_rl.core.checks import Count, Natural, Width, convert
-from meta_rl.core.errors import UserError, unknown
+from meta_rl.core.errors import UserError, import_extra, unknown
 from meta_rl.core.logger import FormatNames, SnapshotMode
 from meta_rl.core.seeding import set_seed
 from meta_rl.core.threads import set_threads
@@ -78,6 +78,9 @@ class Experiment:
         self._given = layered(published, config.values)
         run = self._take(dict(inspect.signature(run_keys).parameters))
 
+        if "tensorboard" in run["format_strs"]:
+            import_extra("tensorboard", "tensorboard")
+
         set_seed(run["seed"])
         set_threads(run["threads"])
         env = self._build(NormalizedEnv, env=catalog.make_env(run["env"], run["env_args"] or {}))
@@ -92,6 +95,13 @@ class Experiment:
             Trainer, sample_processor=self._processor(algo), **parts
         )
         self._drop_unused(config)
+        if ":" not in run["algo"]:
+            meant = {"inner_type": "likelihood_ratio", "exploration": False} | published
+            for key in ("inner_type", "exploration"):
+                if self.settings.get(key, meant[key]) != meant[key]:
+                    self.notices.append(
+                        f"with {key}={self.settings[key]} this is not {run['algo']}"
+                    )
 
     def _processor(self, algo: Any) -> Any:
         if "adjusted_rewards" not in algo.needs:

@@ -26,8 +26,14 @@ class Ending(IntEnum):
 
 
 def concatenate(parts: Sequence[Mapping[str, Any]], lengths: Sequence[int]) -> Arrays:
-    """Joins dicts of `[length, ...]` arrays. A part that lacks a key contributes NaN."""
-    shapes = {key: np.shape(value)[1:] for part in parts for key, value in part.items()}
+    """Joins dicts of `[length, ...]` arrays. A part that lacks a key contributes NaN.
+
+    A key whose shape varies is left out.
+    """
+    shapes: dict[str, set[tuple[int, ...]]] = {}
+    for part in parts:
+        for key, value in part.items():
+            shapes.setdefault(key, set()).add(np.shape(value)[1:])
     return {
         key: np.concatenate(
             [
@@ -35,7 +41,8 @@ def concatenate(parts: Sequence[Mapping[str, Any]], lengths: Sequence[int]) -> A
                 for part, length in zip(parts, lengths, strict=True)
             ]
         )
-        for key, shape in shapes.items()
+        for key, (shape, *others) in shapes.items()
+        if not others
     }
 
 
@@ -79,10 +86,6 @@ class Episodes(Mapping[int, list[PathDict]]):
     @property
     def last_steps(self) -> np.ndarray:
         return self.row_bounds[1:] - 1
-
-    @property
-    def terminated(self) -> np.ndarray:
-        return (self.endings == Ending.TERMINATED) | (self.endings == Ending.DIVERGED)
 
     def row_sums(self, values: np.ndarray) -> np.ndarray:
         """[steps, ...] -> [rows, ...]"""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import joblib
+import cloudpickle
 import numpy as np
 from pydantic import BeforeValidator
 
@@ -117,4 +117,4 @@ def save_itr_params(itr: int, params: Mapping[str, Any], final: bool = False) ->
     if _current.folder and mode != "none" and due:
         name = "params.pkl" if mode.startswith("last") else f"itr_{itr}.pkl"
         with atomic(_current.folder / name) as file:
-            joblib.dump(params, file)
+            cloudpickle.dump(params, file)  # takes lambdas too; joblib.load reads it

@@ -3,6 +3,8 @@
 import importlib
 from typing import Any, Self
 
+from meta_rl.core.seeding import undisturbed
+
 
 class Portable:
     """Rebuilt through its constructor; `state_dict` holds whatever has changed since."""
@@ -32,7 +34,8 @@ def restore(
     package: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], state: dict[str, Any]
 ) -> Any:
     """Rebuilds a pickled object. Snapshots refer to this as `meta_rl.restore`."""
-    thing = getattr(importlib.import_module(package), name)(*args, **kwargs)
+    with undisturbed():
+        thing = getattr(importlib.import_module(package), name)(*args, **kwargs)
     thing.load_state_dict(state)
     return thing
 

@@ -46,12 +46,22 @@ def seed_globals(seed: int) -> None:
 
 
 @contextlib.contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
-    """Seeds Python's and NumPy's global generators for a block, then puts them back."""
+def undisturbed() -> Iterator[None]:
+    """Whatever a block draws or seeds, later code gets the numbers that it would have got."""
+    global _handed_out
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    seed_globals(seed)
+    handed_out = _handed_out.copy()
     try:
         yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+        _handed_out = handed_out
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seeds Python's and NumPy's global generators for one block."""
+    with undisturbed():
+        seed_globals(seed)
+        yield

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from meta_rl.core import logger
@@ -13,7 +14,7 @@ from meta_rl.core.episodes import Episodes
 from meta_rl.core.errors import EnvError, UserError
 from meta_rl.core.stats import Moments
 from meta_rl.sim.family import Family
-from meta_rl.sim.looping import LoopBatch, WorkerBatch, refuse_old_gym
+from meta_rl.sim.looping import LoopBatch, WorkerBatch, probe_env
 from meta_rl.sim.protocol import Env, EnvBatch, Step, env_name, space_sizes
 from meta_rl.sim.wrappers import NormalizedEnv
 
@@ -34,8 +35,15 @@ def batched_family(env: Env) -> Family | None:
 
 def check_runnable(env: Env) -> None:
     space_sizes(env)
+    layer = env
+    while isinstance(layer, gymnasium.Wrapper):
+        layer = layer.env
+        if isinstance(layer, NormalizedEnv) and (
+            layer.normalize_obs or layer.normalize_reward or layer.scale_reward != 1
+        ):
+            raise UserError("with these options, normalize must be the outermost wrapper")
     if not batched_family(env):
-        refuse_old_gym(inner_env(env))
+        probe_env(inner_env(env))
 
 
 def default_horizon(env: Env) -> int:

@@ -9,7 +9,7 @@ from cloudpickle import dumps
 
 from meta_rl.core.errors import EnvError, UserError
 from meta_rl.core.seeding import seeded_globals, stream
-from meta_rl.sim.looping import LoopBatch, refuse_old_gym
+from meta_rl.sim.looping import LoopBatch, probe_env
 from meta_rl.sim.protocol import TASK_METHODS, Env, draw_tasks, env_name, has_tasks, space_sizes
 
 _ONLY = np.zeros(1, int)
@@ -24,7 +24,7 @@ def check_env(env: Env, steps: int = 100) -> None:
     if not has_tasks(env):
         missing = [name for name in TASK_METHODS if not env.has_wrapper_attr(name)]
         raise UserError(f"{env_name(env)} lacks the method {' and '.join(missing)}")
-    refuse_old_gym(env)
+    probe_env(env)
     try:
         with seeded_globals(0):
             problem = _first_problem(env, steps)
@@ -37,9 +37,9 @@ def check_env(env: Env, steps: int = 100) -> None:
 def _first_problem(env: Env, steps: int) -> str | None:
     tasks = draw_tasks(env, 8, stream(0))
     try:
-        pickle.loads(dumps((env, tasks)))
+        pickle.loads(dumps(tasks))
     except Exception as error:
-        return f"the env and its tasks must be picklable, for workers and snapshots: {error}"
+        return f"its tasks must be picklable, to reach the workers: {error}"
     if not _same(tasks, draw_tasks(env, 8, stream(0))):
         return "sample_tasks ignores the seed; draw from np.random or self.np_random"
 
@@ -55,32 +55,29 @@ def _first_problem(env: Env, steps: int) -> str | None:
 
     batch = LoopBatch(env, 1)  # one copy throughout: a fresh one would clone any generator
     played = _play(batch, tasks[0], steps)
+    batch.salt = 1
     if not _same(played, _play(batch, tasks[0], steps)):
         return (
             "one seed gave two different episodes; call super().reset(seed=seed) in reset, "
-            "and draw from self.np_random"
+            "and draw from self.np_random rather than np.random"
         )
-    if not _same(played, _play(batch, tasks[0], steps, disturb=True)):
-        return "step draws from np.random, which all copies share; draw from self.np_random"
     others = [task for task in tasks if not _same(task, tasks[0])]
     if others and all(_same(played, _play(batch, task, steps)) for task in others):
         return f"the task changes nothing: different tasks gave the same episodes of {steps} steps"
     return None
 
 
-def _play(batch: LoopBatch, task: Any, steps: int, disturb: bool = False) -> list[Any]:
+def _play(batch: LoopBatch, task: Any, steps: int) -> list[Any]:
     """Observations and rewards under fixed random actions. A sparse reward needs long strides."""
     space, record = copy.deepcopy(batch.action_space), []
     batch.set_tasks([task])
     space.seed(0)
     for episode in range(10):
         record.append(batch.reset(_ONLY, np.array([episode])))
-        if disturb:
-            np.random.seed(1000 + episode)
         for t in range(steps):
             if t % 10 == 0:
                 action = np.array([space.sample() - getattr(space, "start", 0)])
-            step = batch.step(_ONLY, action, np.zeros((1, 0)))
+            step = batch.step(_ONLY, action, np.array([[t]]))
             record += [step.observations, step.rewards]
             if step.endings[0]:
                 break

@@ -38,8 +38,12 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         """Figures for the log, one for each episode."""
         return {}
 
+    def measure(self, episodes: Episodes) -> Arrays:
+        """The diagnostics, if these episodes hold what they need."""
+        return self.diagnostics(episodes)
+
     def figures(self, episodes: Episodes) -> logger.Figures:
-        figures = {key: Moments.of(value) for key, value in self.diagnostics(episodes).items()}
+        figures = {key: Moments.of(value) for key, value in self.measure(episodes).items()}
         return {("{}" + key if key in self.spreads else key): m for key, m in figures.items()}
 
     def log_diagnostics(self, paths: Sequence[PathDict], prefix: str = "") -> None:
@@ -98,10 +102,14 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         return observation, float(step.rewards[0]), bool(step.endings[0]), False, info
 
     def state_dict(self) -> dict[str, Any]:
-        return {"task": self._task}
+        """The task, and the public attributes, which a user may have changed."""
+        derived = ("_", "observation_space", "action_space", "spec")
+        public = {key: value for key, value in vars(self).items() if not key.startswith(derived)}
+        return public | {"task": self._task}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._task = state["task"]
+        vars(self).update(state)
+        self._task = vars(self).pop("task")
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_single"}

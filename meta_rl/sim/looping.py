@@ -1,5 +1,6 @@
 """Anyone's Gymnasium env as a batch: a loop over copies, here or in worker processes."""
 
+import contextlib
 import copy
 import os
 import reprlib
@@ -10,13 +11,14 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from gymnasium import spaces
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from meta_rl.core.episodes import Arrays, Ending, concatenate
 from meta_rl.core.errors import EnvError, UserError
-from meta_rl.core.seeding import seed_globals, stream
+from meta_rl.core.seeding import seed_globals, stream, undisturbed
 from meta_rl.sim.protocol import Env, EnvBatch, Step, draw_tasks, env_name, has_tasks
 
 OLD_GYM = (
@@ -26,9 +28,14 @@ OLD_GYM = (
 )
 
 
-def refuse_old_gym(env: Env) -> None:
-    """Tries one reset and one step on a copy."""
-    probe = copy.deepcopy(env)
+@undisturbed()
+def probe_env(env: Env) -> None:
+    """Refuses an env that cannot be copied, or that fails one reset and step as old Gym's do."""
+    try:
+        probe = copy.deepcopy(env)
+        cloudpickle.dumps(env)
+    except Exception as error:
+        raise UserError(f"{env_name(env)} must be picklable, to be copied: {error}") from None
     try:
         if has_tasks(probe):
             probe.get_wrapper_attr("set_task")(draw_tasks(probe, 1, stream(0))[0])
@@ -36,12 +43,19 @@ def refuse_old_gym(env: Env) -> None:
         old = not isinstance(first, tuple) or len(probe.step(probe.action_space.sample())) == 4
     except Exception as error:  # other failures are reported when they happen, with their task
         old = "keyword argument 'seed'" in str(error) or "(expected 5, got 4)" in str(error)
+    probe.close()
     if old:
         raise UserError(f"{env_name(env)} {OLD_GYM}")
 
 
 class LoopBatch(EnvBatch):
-    """A start is a seed for `reset`."""
+    """A start is a seed for `reset`.
+
+    Envs written for ProMP draw from np.random, so the global generators are seeded before every
+    reset and step too. What they give then depends on neither the other copies nor the workers.
+    """
+
+    salt = 0  # shifts the global seeds, which lets `check_env` see who relies on them
 
     def __init__(self, env: Env, size: int) -> None:
         self.name, self.has_tasks = env_name(env), has_tasks(env)
@@ -58,6 +72,9 @@ class LoopBatch(EnvBatch):
     def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return rng.integers(2**32, size=n)
 
+    def draw_noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return rng.integers(2**32, size=(n, 1))
+
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         return np.array(self._each(self._reset, ids, starts.tolist()))
 
@@ -66,7 +83,8 @@ class LoopBatch(EnvBatch):
         actions = actions.astype(space.dtype).reshape(len(ids), *(space.shape or ()))
         values = (actions + space.start).tolist() if isinstance(space, spaces.Discrete) else actions
         observations, rewards, endings, infos = zip(
-            *self._each(self._step, ids, values), strict=True
+            *self._each(self._step, ids, zip(values, noise[:, 0].tolist(), strict=True)),
+            strict=True,
         )
         stacked = concatenate(infos, [1] * len(ids))
         return Step(np.array(observations), np.array(rewards), np.array(endings), stacked)
@@ -75,6 +93,7 @@ class LoopBatch(EnvBatch):
         for env in self.envs:
             env.close()
 
+    @undisturbed()
     def _each(self, call: Callable[[Env, Any], Any], ids: np.ndarray, values: Any) -> list[Any]:
         results = []
         for i, value in zip(ids, values, strict=True):
@@ -89,10 +108,12 @@ class LoopBatch(EnvBatch):
         env.get_wrapper_attr("set_task")(task)
 
     def _reset(self, env: Env, seed: int) -> np.ndarray:
-        seed_globals(seed)  # envs written for ProMP draw their start from np.random
+        seed_globals(seed ^ self.salt)
         return self._flat(env.reset(seed=seed)[0])
 
-    def _step(self, env: Env, action: Any) -> tuple[np.ndarray, float, int, Arrays]:
+    def _step(self, env: Env, order: tuple[Any, int]) -> tuple[np.ndarray, float, int, Arrays]:
+        action, seed = order
+        seed_globals(seed ^ self.salt)
         observation, reward, terminated, truncated, info = env.step(action)
         earned = np.asarray(reward, float)
         if earned.size != 1 or not np.isfinite(earned):
@@ -102,6 +123,7 @@ class LoopBatch(EnvBatch):
             key: np.array([value])
             for key, value in info.items()
             if isinstance(value, int | float | np.number | np.bool_)
+            or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
         }
         ending = Ending.DIVERGED if numbers.pop("diverged", False) else ending
         return self._flat(observation), earned.item(), ending, numbers
@@ -142,7 +164,7 @@ def _call(method: str, *args: Any) -> Any:
 class WorkerBatch(EnvBatch):
     """The same loop, with the copies shared out among processes."""
 
-    draw_starts = LoopBatch.draw_starts
+    draw_starts, draw_noise = LoopBatch.draw_starts, LoopBatch.draw_noise
 
     def __init__(self, env: Env, size: int, workers: int) -> None:
         self.name, self.size = env_name(env), size
@@ -171,6 +193,8 @@ class WorkerBatch(EnvBatch):
 
     def close(self) -> None:
         for pool in self.pools:
+            with contextlib.suppress(Exception):  # it may be dead, or stuck in a step
+                pool.submit(_call, "close").result(timeout=2)
             pool.shutdown(kill_workers=True)
 
     def _spread(self, method: str, ids: np.ndarray, *arrays: np.ndarray) -> list[Any]:

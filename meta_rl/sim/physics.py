@@ -1,6 +1,8 @@
 """Task families on `mujoco.batch`: one call advances every live simulation."""
 
 import contextlib
+import pickle
+import zlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +23,10 @@ from meta_rl.sim.protocol import Step
 ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
 
+def _fingerprint(model: mujoco.MjModel) -> int:
+    return zlib.crc32(pickle.dumps(model))
+
+
 class Sims:
     """Some simulations of a batch. `sim.qpos` is that MjData field as first read, [n, ...]."""
 
@@ -35,7 +41,7 @@ class Sims:
 class MujocoFamily(Family):
     """Name a model, then write `reward_terms`, and whichever other methods differ."""
 
-    model_file: str | Path  # one of Gymnasium's models, or a path to an MJCF file
+    model_file: str | Path  # an MJCF file; Gymnasium's are in ASSETS
     frame_skip = 5
     timestep: float | None = None  # None keeps the file's
     reset_noise = 0.1
@@ -56,9 +62,8 @@ class MujocoFamily(Family):
         log = mujoco.MjLogConfig.get()
         log.logto_console = log.logto_file = False
         log.set()
-        shipped = ASSETS / self.model_file
         try:
-            spec = mujoco.MjSpec.from_file(str(shipped if shipped.is_file() else self.model_file))
+            spec = mujoco.MjSpec.from_file(str(self.model_file))
             total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1  # deprecated
             if self.contact_forces:  # MuJoCo works them out only for a sensor that needs them
                 site = spec.bodies[1].add_site(name="meta_rl_probe", rgba=[0, 0, 0, 0])
@@ -74,7 +79,15 @@ class MujocoFamily(Family):
         if total_mass > 0:
             mujoco.mj_setTotalmass(model, total_mass)
             mujoco.mj_setConst(model, mujoco.MjData(model))
+        self._as_compiled = _fingerprint(model)
         return model
+
+    def state_dict(self) -> dict[str, Any]:
+        """Holds the model only if the user has edited it, since its format is MuJoCo's."""
+        state = super().state_dict()
+        if _fingerprint(self.model) == self._as_compiled:
+            del state["model"]
+        return state
 
     @property
     def dt(self) -> float:
@@ -109,6 +122,10 @@ class MujocoFamily(Family):
     def model_fields(self, task: Any) -> Arrays:
         """The MjModel fields that the tasks set, each [n, ...]."""
         return {}
+
+    def measure(self, episodes: Episodes) -> Arrays:
+        # An override of `step`, or a wrapper, may have dropped the infos.
+        return self.diagnostics(episodes) if "forward_vel" in episodes.env_infos else {}
 
     def diagnostics(self, episodes: Episodes) -> Arrays:
         sums = {key: episodes.row_sums(value) for key, value in episodes.env_infos.items()}
@@ -157,11 +174,6 @@ class _MujocoBatch(FamilyBatch):
             self.sims.expand(field)[:] = values
         if fields:
             self.sims.set_const()
-        first = np.zeros(1, int)
-        sim, action = Sims(self.sims, first), np.zeros((1, self.family.model.nu))
-        with np.errstate(all="ignore"):  # likewise; the values are not used
-            self.family.reward_terms(sim, self.positions[first], action, self.tasks_of(first))
-            self.family.terminated(sim)
 
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         self.sims.reset(ids, stage=0)  # also clears the solver's warm start and the warnings
@@ -170,6 +182,10 @@ class _MujocoBatch(FamilyBatch):
         sim = Sims(self.sims, ids)
         self.positions[ids] = self.family.position(sim)
         self.observations[ids] = self.family.observe(sim)
+        with np.errstate(all="ignore"):  # a first read of these fields too; the values are not used
+            still = 0 * self.positions[ids]
+            self.family.reward_terms(sim, still, self.sims.ctrl[ids], self.tasks_of(ids))
+            self.family.terminated(sim)
         return self.observations[ids]
 
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
@@ -180,6 +196,7 @@ class _MujocoBatch(FamilyBatch):
         positions, observations = family.position(sim), family.observe(sim)
         velocity = (positions - self.positions[ids]) / family.dt
         terms = family.reward_terms(sim, velocity, actions, self.tasks_of(ids))
+        terms = {key: np.broadcast_to(value, len(ids)) for key, value in terms.items()}
         infos = terms | dict(zip(("forward_vel", "lateral_vel"), velocity.T, strict=False))
         endings = np.where(family.terminated(sim), Ending.TERMINATED, np.zeros(len(ids), int))
 
