@@ -13,6 +13,7 @@ from meta_rl.app.experiment import Experiment
 from meta_rl.core.stats import bootstrap_interval
 
 SMALLER = {"meta_batch_size": 10, "max_path_length": 20}
+DICE = {"inner_lr": 0.03}  # its gradient is longer: at 0.2 an untrained step gains nearly all
 
 
 def gains(trained, judge):
@@ -29,7 +30,8 @@ if __name__ == "__main__":
     logger.configure(format_strs=())
     print("| `algo=` | Gain before training | Gain after | Difference |\n|---|---|---|---|")
     for name in catalog.ALGORITHMS:
-        keys = SMALLER | config.parse_overrides(sys.argv[1:]) | {"algo": name}
+        keys = SMALLER | (DICE if "dice" in name else {})
+        keys |= config.parse_overrides(sys.argv[1:]) | {"algo": name}
         judge = Experiment(config.load("point", keys | {"meta_batch_size": 40})).trainer
         trainer = Experiment(config.load("point", keys)).trainer
         before = gains(trainer, judge)
