@@ -107,8 +107,11 @@ class MAMLSampler:
         size = self.num_tasks * self.envs_per_task
         return make_batch(self.env, size, get_threads(), self.parallel)
 
-    def draw_tasks(self, itr: int) -> list[Any]:
+    def draw_tasks(self, itr: int, fixed: Any = None) -> list[Any]:
+        """That iteration's tasks, or the `fixed` one in every place."""
         self.check_size()
+        if fixed is not None:
+            return [fixed] * self.num_tasks
         return draw_tasks(self.env, self.num_tasks, stream(self.seed, self.purpose, "tasks", itr))
 
     def update_tasks(self) -> None:

@@ -58,7 +58,7 @@ class Tester:
         """Each task's mean return after 0, 1, … inner steps: [tasks, n_itr]."""
         sampler = self.sampler.share(0, self.sampler.num_tasks, self.policy)
         sampler.purpose = "test"
-        self.tasks = sampler.draw_tasks(0) if self.task is None else [self.task] * sampler.num_tasks
+        self.tasks = sampler.draw_tasks(0, self.task)
         self.diagnostics = []
         with contextlib.closing(sampler), serial_kernels():
             sampler.policy.switch_to_pre_update()

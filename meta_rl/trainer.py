@@ -109,8 +109,7 @@ class Trainer:
         """One iteration. Its figures are left in the logger's row."""
         began, watch = time.perf_counter(), _Stopwatch()
         logger.logkvs({"Itr": self.itr, "n_timesteps": None})
-        tasks = [self.task] * self.sampler.num_tasks
-        tasks = self.sampler.draw_tasks(self.itr) if self.task is None else tasks
+        tasks = self.sampler.draw_tasks(self.itr, self.task)
         with watch("Time-Sampling"):
             shards.map(_begin, self.policy.state_dict(), tasks, self.itr)
         steps = 0

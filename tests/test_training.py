@@ -339,6 +339,7 @@ DICE = {"sample_processor": meta_rl.DiceMAMLSampleProcessor(ZERO)}
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"algo": meta_rl.AdamMAML}, "needs an outer_loss"),
         ({"tasks": 3}, "meta_batch_size disagrees"),
         (
             {

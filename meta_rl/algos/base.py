@@ -17,7 +17,7 @@ from meta_rl.core.losses import Stage
 from meta_rl.core.samples import PooledSamples, Processed
 from meta_rl.core.seeding import next_seed
 from meta_rl.core.shards import Shard, Shards
-from meta_rl.core.stats import Moments
+from meta_rl.core.stats import Moments, add_up
 from meta_rl.core.threads import serial_kernels
 from meta_rl.policies import Policy
 
@@ -45,6 +45,11 @@ class MAMLAlgo:
         name: str | None = None,
     ) -> None:
         """Counts that are left out come from the Trainer or the samples."""
+        if type(self).step is MAMLAlgo.step or type(self).outer_loss is MAMLAlgo.outer_loss:
+            raise UserError(
+                f"{type(self).__name__} needs an outer_loss, and a step rule: "
+                "subclass AdamMAML or TrustRegionMAML"
+            )
         self.policy, self.name = policy, name or type(self).__name__.lower()
         self.meta_batch_size = policy.task_count("algorithm", meta_batch_size)
         self.inner_lr, self.num_inner_grad_steps = inner_lr, num_inner_grad_steps
@@ -187,5 +192,4 @@ def _final_rewards(shard: Shard) -> Moments:
 
 
 def _moments(shard: Shard, field: str) -> Moments:
-    first, *rest = (Moments.of(getattr(stage.episodes, field)) for stage in shard.stages)
-    return sum(rest, first)
+    return add_up(Moments.of(getattr(stage.episodes, field)) for stage in shard.stages)

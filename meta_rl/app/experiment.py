@@ -95,13 +95,8 @@ class Experiment:
             Trainer, sample_processor=self._processor(algo), **parts
         )
         self._drop_unused(config)
-        if ":" not in run["algo"]:
-            meant = {"inner_type": "likelihood_ratio", "exploration": False} | published
-            for key in ("inner_type", "exploration"):
-                if self.settings.get(key, meant[key]) != meant[key]:
-                    self.notices.append(
-                        f"with {key}={self.settings[key]} this is not {run['algo']}"
-                    )
+        if run["algo"] in catalog.ALGORITHMS:
+            self._note_misnomer(published)
 
     def _processor(self, algo: Any) -> Any:
         if "adjusted_rewards" not in algo.needs:
@@ -143,6 +138,13 @@ class Experiment:
             raise UserError(f"{', '.join(typed)} does not apply to {where}")
         if unused:
             self.notices.append(f"ignoring {', '.join(unused)}: not used by {where}")
+
+    def _note_misnomer(self, published: Values) -> None:
+        """A file's own keys can turn `maml-trpo` into LVC, say."""
+        for key, default in {"inner_type": "likelihood_ratio", "exploration": False}.items():
+            if key in self.settings and self.settings[key] != published.get(key, default):
+                name, value = self.settings["algo"], self.settings[key]
+                self.notices.append(f"with {key}={value} this is not {name}")
 
     def to_json(self) -> str:
         try:
