@@ -8,6 +8,7 @@ setup(
         "meta_rl.algos",
         "meta_rl.app",
         "meta_rl.core",
+        "meta_rl.datasets",
         "meta_rl.envs",
         "meta_rl.experiments",
         "meta_rl.sim",

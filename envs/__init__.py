@@ -15,6 +15,7 @@ from .gymnasium_v5 import HalfCheetahV5, HopperV5, SwimmerV5, Walker2dV5
 from .half_cheetah import HalfCheetahRandDirecEnv, HalfCheetahRandParamsEnv, HalfCheetahRandVelEnv
 from .humanoid import HumanoidRandDirec2DEnv, HumanoidRandDirecEnv
 from .point import (
+    FreePointEnv,
     MetaPointEnv,
     MetaPointEnvCorner,
     MetaPointEnvMomentum,
@@ -67,4 +68,4 @@ for _name, _family in FAMILIES.items():
         f"meta_rl/{_name}-v0", f"meta_rl.envs:{_name}", max_episode_steps=_family.horizon
     )
 
-__all__ = ["FAMILIES", "TWINS", "normalize", *FAMILIES]
+__all__ = ["FAMILIES", "TWINS", "FreePointEnv", "normalize", *FAMILIES]

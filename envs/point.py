@@ -45,6 +45,17 @@ class Point(TaskFamily):
         return moved, -norm(gap), (np.abs(gap) < 0.01).all(1)
 
 
+class FreePointEnv(Point):
+    """No task and no end: a point that starts at the origin and is paid for moving right."""
+
+    horizon = 30
+
+    def transition(
+        self, state: np.ndarray, action: np.ndarray, task: Any, noise: np.ndarray
+    ) -> Transition:
+        return state + self.clip(action), self.clip(action)[:, 0], False
+
+
 class MetaPointEnv(Point):
     """Walk to the origin from anywhere. Every task is the same, empty one."""
 

@@ -8,8 +8,9 @@ from typing import Any
 
 Presets = dict[str, dict[str, Any]]
 BODIES = ("point", "tabular", "half_cheetah", "hopper", "walker", "ant", "humanoid", "swimmer")
+SCRIPTS = (*BODIES, "single_task")
 
 
 def presets() -> Presets:
-    scripts = [importlib.import_module(f"{__name__}.{body}") for body in BODIES]
+    scripts = [importlib.import_module(f"{__name__}.{name}") for name in SCRIPTS]
     return {name: values for script in scripts for name, values in script.PRESETS.items()}

@@ -16,6 +16,9 @@ from meta_rl.core.shards import Shard, Shards
 class Baseline(Portable):
     """V(s, t). Arrays are observations [steps, obs], times [steps] and targets [steps]."""
 
+    # A critic keeps what it has learned, and is trained after it has given the advantages.
+    is_critic = False
+
     def values(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
@@ -26,7 +29,7 @@ class Baseline(Portable):
         raise NotImplementedError
 
     def fit_shards(self, shards: Shards) -> None:
-        """Fits to the `returns` of all shards' pooled steps."""
+        """Fits to all shards' pooled steps: to their `returns`, or a critic to `lambda_returns`."""
         raise NotImplementedError
 
     def __copy__(self) -> Self:

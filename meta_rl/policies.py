@@ -52,6 +52,10 @@ class Policy(Portable):
 
     def distribution(self, params: Tensor, observations: Tensor) -> Distribution:
         """params [tasks or 1, params], observations [tasks, n, obs] -> actions [tasks, n, ...]"""
+        return self.head(params, self.normalized(observations))
+
+    def head(self, params: Tensor, inputs: Tensor) -> Distribution:
+        """The same, from normalised observations."""
         raise NotImplementedError
 
     @property
@@ -224,10 +228,10 @@ class GaussianMLPPolicy(Policy):
         self.shapes["log_std"] = (action_dim,)
         self.params = torch.cat([self.params, torch.full((action_dim,), math.log(init_std))])
 
-    def distribution(self, params: Tensor, observations: Tensor) -> Gaussian:
+    def head(self, params: Tensor, inputs: Tensor) -> Distribution:
         weights, log_std = params.split([self.network.size, self.action_dim], -1)
         log_std = log_std if self.learn_std else log_std.detach()
-        mean = self.network(weights, self.normalized(observations))
+        mean = self.network(weights, inputs)
         return Gaussian(mean, log_std.clamp(min=self.min_log_std).unsqueeze(-2))
 
 
@@ -251,8 +255,8 @@ class CategoricalMLPPolicy(Policy):
         network = MLP((obs_dim, *hidden_sizes, action_dim), hidden_nonlinearity)
         super().__init__(obs_dim, action_dim, name, network, output_gain, meta_batch_size)
 
-    def distribution(self, params: Tensor, observations: Tensor) -> Categorical:
-        return Categorical(self.network(params, self.normalized(observations)).log_softmax(-1))
+    def head(self, params: Tensor, inputs: Tensor) -> Distribution:
+        return Categorical(self.network(params, inputs).log_softmax(-1))
 
 
 class MetaGaussianMLPPolicy(GaussianMLPPolicy):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from meta_rl.baselines import Baseline, on_arrays
+from meta_rl.baselines import Baseline, LinearFeatureBaseline, on_arrays
 from meta_rl.core import logger
 from meta_rl.core.checks import Count, Fraction, checked
 from meta_rl.core.episodes import Ending, Episodes, PathDict
@@ -38,6 +38,11 @@ class Processor:
         """`bootstrap` values the state at a time limit, where otherwise the episode just ends."""
         self.baseline, self.discount, self.gae_lambda = baseline, discount, gae_lambda
         self._baseline = on_arrays(baseline)
+        if self._baseline.is_critic and self.holder is TaskSamples:
+            raise UserError(
+                "a critic learns one task for good, so it cannot serve an inner step: "
+                "use LinearFeatureBaseline, or a single-task algorithm"
+            )
         self.normalize_adv, self.positive_adv = normalize_adv, positive_adv
         self.bootstrap = bootstrap
 
@@ -79,9 +84,8 @@ class Processor:
     def _add_returns(self, shard: Shard) -> logger.Figures:
         episodes = shard.latest.episodes
         returns = shard.latest.targets["returns"] = to_go(episodes, episodes.rewards, self.discount)
-        firsts = episodes.row_bounds[:-1]
-        whole = (episodes.times[firsts] == 0) & (episodes.endings != Ending.CUT)
-        return {"AverageDiscountedReturn": Moments.of(returns[firsts[whole]])}
+        firsts = episodes.row_bounds[:-1][episodes.whole]
+        return {"AverageDiscountedReturn": Moments.of(returns[firsts])}
 
     def _last_values(self, baseline: Baseline, episodes: Episodes, rows: slice) -> np.ndarray:
         """What is still to come after each row: nothing after a fall, V(s) after a cut."""
@@ -145,6 +149,8 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
         return_baseline: Any = None,
     ) -> None:
         super().__init__(baseline, discount, gae_lambda, normalize_adv, positive_adv)
+        if return_baseline:
+            MAMLSampleProcessor(return_baseline)  # refuses what cannot be refitted for each task
         self.max_path_length, self.return_baseline = max_path_length, return_baseline
 
     @property
@@ -201,16 +207,21 @@ class SampleProcessor(Processor):
 
     def process(self, shards: Shards) -> logger.Figures:
         figures = shards.sum(self._add_returns)
-        self._baseline.fit_shards(shards)
-        shards.map(self._standardize, shards.sum(self._add_advantages))
-        return figures
+        if not self._baseline.is_critic:
+            self._baseline.fit_shards(shards)
+        advantages, returns = shards.sum(self._add_advantages)
+        shards.map(self._standardize, advantages)
+        if self._baseline.is_critic:
+            self._baseline.fit_shards(shards)
+        return figures | {"ExplainedVariance": 1 - advantages.std**2 / (returns.std**2 + 1e-8)}
 
-    def _add_advantages(self, shard: Shard) -> Moments:
+    def _add_advantages(self, shard: Shard) -> tuple[Moments, Moments]:
         episodes, targets = shard.latest.episodes, shard.latest.targets
         values = self._baseline.values(episodes.observations, episodes.times)
         last_values = self._last_values(self._baseline, episodes, slice(None))
         targets["advantages"] = gae(episodes, values, last_values, self.discount, self.gae_lambda)
-        return Moments.of(targets["advantages"])
+        targets["lambda_returns"] = targets["advantages"] + values
+        return Moments.of(targets["advantages"]), Moments.of(targets["lambda_returns"])
 
     def _standardize(self, shard: Shard, moments: Moments) -> None:
         targets = shard.latest.targets
@@ -218,7 +229,27 @@ class SampleProcessor(Processor):
 
     def per_task(self) -> Processor:
         settings = self.discount, self.gae_lambda, self.normalize_adv, self.positive_adv
+        if self._baseline.is_critic:  # it does not know the task, so refit as meta-learners do
+            return MAMLSampleProcessor(LinearFeatureBaseline(), *settings)
         return MAMLSampleProcessor(self.baseline, *settings, bootstrap=self.bootstrap)
+
+
+class Relabeler(Processor):
+    """A SampleProcessor with a learned model beside it, which rewrites rewards or advantages."""
+
+    holder = PooledSamples
+
+    def __init__(self, processor: SampleProcessor) -> None:
+        self.processor, self.baseline = processor, processor.baseline
+
+    def per_task(self) -> Processor:
+        return self.processor.per_task()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.processor.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.processor.load_state_dict(state)
 
 
 # The other names that ProMP's two branches use.

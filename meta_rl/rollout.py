@@ -8,25 +8,28 @@ import numpy as np
 from meta_rl.core.episodes import Arrays, Ending, Episodes, concatenate
 from meta_rl.core.errors import TrainingDiverged
 from meta_rl.policies import Policy
-from meta_rl.sim.wrappers import NormalizedEnv
+from meta_rl.sim.wrappers import NormalizedEnv, env_actions
 
 
 class Rollout:
-    """One batch in the making: the steps so far, and each slot's (episode's) latest observation."""
+    """One batch in the making: the steps so far, and where each slot's episode stands."""
 
     def __init__(self, sampler: Any, rngs: list[np.random.Generator]) -> None:
         self.sampler, self.envs, self.policy = sampler, sampler.envs, sampler.policy
         self.grid = (sampler.num_tasks, sampler.rollouts_per_meta_task)
         self.own_policy = type(self.policy).get_actions is Policy.get_actions
-        shape = (sampler.rollouts_per_meta_task, sampler.max_path_length)
+        shape = (sampler.rollouts_per_meta_task, sampler.steps_per_slot)
         self.env_noise = np.concatenate(  # [slots, time, noise]
             [self.envs.draw_noise(rng, shape[0] * shape[1]).reshape(*shape, -1) for rng in rngs]
         )
         if self.own_policy:
             draw, size = self.policy.family.draw_noise, (*shape, self.policy.action_dim)
             self.noise = np.concatenate([draw(rng, size) for rng in rngs])  # [slots, time, action]
+            if sampler.deterministic:
+                self.noise[:] = 0
         self.dtype = self.policy.params.numpy().dtype if self.own_policy else np.dtype(float)
         self.observations = np.zeros((len(self.env_noise), sampler.obs_dim), self.dtype)
+        self.times = np.zeros(len(self.env_noise), int)  # since each slot's episode began
         self.seconds = {"PolicyExecTime": 0.0, "EnvExecTime": 0.0}
         self.steps: list[Arrays] = []
         self.agent_infos: list[Arrays] = []
@@ -35,6 +38,7 @@ class Rollout:
 
     def reset(self, slots: np.ndarray, sims: np.ndarray, starts: np.ndarray) -> None:
         self.observations[slots] = self.envs.reset(sims, starts)
+        self.times[slots] = 0
 
     def _act(self, t: int) -> tuple[np.ndarray, Arrays]:
         """For every slot, live or not, so that no result depends on which others are."""
@@ -49,36 +53,36 @@ class Rollout:
         return np.concatenate(actions), flat
 
     def step(self, t: int, slots: np.ndarray, sims: np.ndarray) -> np.ndarray:
-        """Advances `slots`, which run on `sims`. Returns which of them ended."""
+        """The batch's step t for `slots`, which run on `sims`. Returns whose episodes ended."""
         began = time.perf_counter()
         actions, agent_infos = self._act(t)
         actions = actions[slots]
         if not np.isfinite(actions).all():
             raise TrainingDiverged("an action")
-        acted, env = time.perf_counter(), self.sampler.env
-        commands = actions.astype(float) if actions.ndim > 1 else actions
-        commands = env.env_actions(commands) if isinstance(env, NormalizedEnv) else commands
+        acted, commands = time.perf_counter(), env_actions(self.sampler.env, actions)
         step = self.envs.step(sims, commands, self.env_noise[slots, t])
         self.seconds["PolicyExecTime"] += acted - began
         self.seconds["EnvExecTime"] += time.perf_counter() - acted
 
-        if t + 1 == self.sampler.max_path_length:
-            step.endings[step.endings == Ending.NONE] = Ending.TIME_LIMIT
-        ended = step.endings != Ending.NONE
+        times, endings = self.times[slots], step.endings
+        endings[(endings == 0) & (times + 1 == self.sampler.max_path_length)] = Ending.TIME_LIMIT
+        ended = endings != 0
+        if t + 1 == self.sampler.steps_per_slot:
+            endings[~ended] = Ending.CUT
         self.steps.append(
             {
                 "slots": slots,
-                "times": np.full(len(slots), t),
+                "times": times,
                 "observations": self.observations[slots],
                 "actions": actions,
                 "rewards": step.rewards,
-                "endings": step.endings,
+                "endings": endings,
             }
         )
         self.agent_infos.append({key: value[slots] for key, value in agent_infos.items()})
         self.env_infos.append(step.infos)
-        self.last_observations.append(step.observations[ended].astype(self.dtype))
-        self.observations[slots] = step.observations
+        self.last_observations.append(step.observations[endings != 0].astype(self.dtype))
+        self.observations[slots], self.times[slots] = step.observations, times + 1
         return ended
 
     def episodes(self) -> Episodes:
@@ -91,7 +95,7 @@ class Rollout:
             for parts in (self.steps, self.agent_infos, self.env_infos)
         )
         lasts = np.flatnonzero(steps["endings"])
-        row_order = slots[endings != Ending.NONE].argsort()
+        row_order = slots[endings != Ending.NONE].argsort(kind="stable")
         env, normalizer = self.sampler.env, getattr(self.policy, "reward_normalizer", None)
         scale = env.scale_reward if isinstance(env, NormalizedEnv) else 1.0
         return Episodes(
@@ -105,5 +109,5 @@ class Rollout:
             lengths=np.diff(lasts, prepend=-1),
             endings=steps["endings"][lasts],
             last_observations=np.concatenate(self.last_observations)[row_order],
-            rows_per_task=np.full(*self.grid),
+            rows_per_task=np.bincount(steps["slots"][lasts] // self.grid[1]),
         )

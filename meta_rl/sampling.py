@@ -9,7 +9,7 @@ import numpy as np
 
 from meta_rl.core import logger
 from meta_rl.core.checks import Count, agreed, checked
-from meta_rl.core.episodes import Ending, Episodes
+from meta_rl.core.episodes import Arrays, Ending, Episodes
 from meta_rl.core.errors import UserError
 from meta_rl.core.normalizer import Normalizer
 from meta_rl.core.seeding import next_seed, stream
@@ -18,8 +18,17 @@ from meta_rl.core.threads import get_threads, serial_kernels
 from meta_rl.policies import Policy
 from meta_rl.rollout import Rollout
 from meta_rl.sim.batches import check_runnable, default_horizon, diagnose, make_batch
-from meta_rl.sim.protocol import Env, EnvBatch, check_policy, draw_tasks, space_sizes
+from meta_rl.sim.protocol import (
+    Env,
+    EnvBatch,
+    check_policy,
+    draw_tasks,
+    env_name,
+    has_tasks,
+    space_sizes,
+)
 from meta_rl.sim.wrappers import NormalizedEnv
+from meta_rl.stretches import latest_episodes, roll_stretch
 
 MAX_EPISODES = 10**6  # in one batch
 MAX_VALUES = 10**9  # observations, actions and adapted parameters in one batch: 4 GB
@@ -30,6 +39,9 @@ class MAMLSampler:
 
     `envs_per_task` limits how many of them run at once. `parallel` puts the copies of an env that
     is not one of our families in worker processes. Neither changes the samples.
+
+    With `steps_per_env`, each of those slots takes that many steps a batch instead: it starts a new
+    episode when one ends, and carries an open one over to the next batch.
     """
 
     @checked
@@ -42,8 +54,19 @@ class MAMLSampler:
         max_path_length: Count | None = None,
         envs_per_task: Count | None = None,
         parallel: bool = False,
+        *,
+        steps_per_env: Count | None = None,
     ) -> None:
         check_runnable(env)
+        if steps_per_env and has_tasks(env):
+            raise UserError(
+                f"{env_name(env)} gets new tasks each iteration, so it needs whole episodes: "
+                "set steps_per_env=null"
+            )
+        if steps_per_env and (envs_per_task or rollouts_per_meta_task) < rollouts_per_meta_task:
+            raise UserError("with steps_per_env all slots run at once: leave envs_per_task out")
+        self.steps_per_env, self.deterministic = steps_per_env, False
+        self.carry: Arrays | None = None  # the open episodes, between stretches
         self.env, self.policy, self.parallel = env, policy, parallel
         self.meta_batch_size, self.stated_path_length = meta_batch_size, max_path_length
         self.rollouts_per_meta_task = rollouts_per_meta_task
@@ -75,6 +98,11 @@ class MAMLSampler:
     def max_path_length(self) -> int:
         return self.stated_path_length or default_horizon(self.env)
 
+    @property
+    def steps_per_slot(self) -> int:
+        """The most steps that a slot takes in one batch."""
+        return self.steps_per_env or self.max_path_length
+
     def join(self, env: Env, algo: Any, processor: Any) -> None:
         """Settles what a trainer's parts must agree on."""
         if env.unwrapped is not self.env.unwrapped:
@@ -94,10 +122,10 @@ class MAMLSampler:
         episodes = self.num_tasks * self.rollouts_per_meta_task
         per_step = self.obs_dim + 3 * self.action_dim
         adapted = self.num_tasks * len(getattr(self.policy, "params", ()))
-        values = episodes * self.max_path_length * per_step + adapted
+        values = episodes * self.steps_per_slot * per_step + adapted
         if episodes > MAX_EPISODES or values > MAX_VALUES:
             raise UserError(
-                f"a batch of {episodes:,} episodes × {self.max_path_length:,} steps is too large: "
+                f"a batch of {episodes:,} episodes × {self.steps_per_slot:,} steps is too large: "
                 f"the limits are {MAX_EPISODES:,} episodes and {MAX_VALUES:,} stored numbers"
             )
 
@@ -132,14 +160,22 @@ class MAMLSampler:
         self.stage += 1
         with serial_kernels():
             rollout = Rollout(self, rngs)
-            episodes = self._roll(rollout, rngs)
+            (self._roll_stretch if self.steps_per_env else self._roll_episodes)(rollout, rngs)
+            episodes = rollout.episodes()
         seconds = {name: Moments.of(np.array([value])) for name, value in rollout.seconds.items()}
-        self.figures = episode_figures(episodes) | diagnose(self.env, episodes) | seconds
+        own = latest_episodes(self.carry) if self.carry else diagnose(self.env, episodes)
+        self.figures = episode_figures(episodes) | own | seconds
         if log:
             logger.log_figures(seconds, log_prefix)
         return episodes
 
-    def _roll(self, rollout: Rollout, rngs: list[np.random.Generator]) -> Episodes:
+    def _roll_stretch(self, rollout: Rollout, rngs: list[np.random.Generator]) -> None:
+        shape = (self.rollouts_per_meta_task, self.steps_per_slot + 1)
+        starts = np.concatenate([self.envs.draw_starts(rng, shape[0] * shape[1]) for rng in rngs])
+        starts = starts.reshape(-1, shape[1], *starts.shape[1:])
+        self.carry = roll_stretch(rollout, starts, self.carry)
+
+    def _roll_episodes(self, rollout: Rollout, rngs: list[np.random.Generator]) -> None:
         rollouts = self.rollouts_per_meta_task
         starts = np.concatenate([self.envs.draw_starts(rng, rollouts) for rng in rngs])
         task, episode = np.divmod(np.arange(len(starts)), rollouts)
@@ -152,7 +188,6 @@ class MAMLSampler:
                 live = live[~rollout.step(t, live, sims[live])]
                 if not len(live):
                     break
-        return rollout.episodes()
 
     def share(self, first: int, count: int, policy: Policy) -> Self:
         """A sampler of its own for `count` tasks, which gives them what this one would."""
@@ -161,20 +196,27 @@ class MAMLSampler:
         other.policy = copy.deepcopy(policy)
         return other
 
+    def apart(self, purpose: str, count: int | None = None, policy: Policy | None = None) -> Self:
+        """A sampler of whole episodes with a copy of the policy, on streams that training lacks."""
+        other = self.share(0, count or self.num_tasks, policy or self.policy)
+        other.purpose, other.itr, other.steps_per_env = purpose, -1, None
+        return other
+
     def close(self) -> None:
         if "envs" in vars(self):
             vars(self).pop("envs").close()
-            self.tasks = None
+            self.tasks = self.carry = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "envs"} | {"tasks": None}
+        state = {key: value for key, value in vars(self).items() if key != "envs"}
+        return state | {"tasks": None, "carry": None}
 
 
 def episode_figures(episodes: Episodes) -> logger.Figures:
     figures = {
-        "{}Return": Moments.of(episodes.row_sums(episodes.env_rewards)),
-        "NumTrajs": len(episodes.lengths),
-        "AveragePathLength": Moments.of(episodes.lengths),
+        "{}Return": Moments.of(episodes.row_sums(episodes.env_rewards)[episodes.whole]),
+        "NumTrajs": int((episodes.endings != Ending.CUT).sum()),
+        "AveragePathLength": Moments.of(episodes.lengths[episodes.whole]),
         "NumDiverged": int((episodes.endings == Ending.DIVERGED).sum()),
     }
     if "log_std" in episodes.agent_infos:

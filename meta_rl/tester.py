@@ -22,7 +22,8 @@ class Tester:
     """Samples `n_itr` times, with an inner step after each but the last.
 
     `task` goes to every slot; None draws an unseen task for each. `inner_lr` gives one rate for
-    each step, the last repeating. `sess` is not used.
+    each step, the last repeating. `deterministic` scores mean actions; the inner steps then draw
+    noisy batches of their own. `sess` is not used.
     """
 
     __test__ = False  # not a pytest class
@@ -41,8 +42,9 @@ class Tester:
         sess: Any = None,
         *,
         inner_lr: Rates | None = None,
+        deterministic: bool = False,
     ) -> None:
-        self.sampler, self.policy = sampler, policy
+        self.sampler, self.policy, self.deterministic = sampler, policy, deterministic
         self.processor, self.task, self.rates = sample_processor.per_task(), task, inner_lr
         self.steps = range(start_itr, n_itr)
         if not self.steps:
@@ -56,20 +58,22 @@ class Tester:
 
     def train(self) -> np.ndarray:
         """Each task's mean return after 0, 1, … inner steps: [tasks, n_itr]."""
-        sampler = self.sampler.share(0, self.sampler.num_tasks, self.policy)
-        sampler.purpose = "test"
+        sampler = self.sampler.apart("test", policy=self.policy)
         self.tasks = sampler.draw_tasks(0, self.task)
         self.diagnostics = []
         with contextlib.closing(sampler), serial_kernels():
             sampler.policy.switch_to_pre_update()
             sampler.set_tasks(self.tasks, itr=0)
             for k, itr in enumerate(self.steps):
+                sampler.deterministic = self.deterministic
                 episodes = sampler.obtain_samples()
                 self.diagnostics.append(self._per_task(episodes))
                 logger.logkv("Itr", itr)
                 logger.log_figures(sampler.figures, "Meta-test-")
                 logger.dumpkvs()
                 if itr != self.steps[-1]:
+                    sampler.deterministic = False
+                    episodes = sampler.obtain_samples() if self.deterministic else episodes
                     sampler.policy.adapt(self.processor.process_samples(episodes), self._rule(k))
         return np.column_stack([figures["return"] for figures in self.diagnostics])
 

@@ -12,15 +12,18 @@ import numpy as np
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.core import checkpoint, logger
 from meta_rl.core.checks import Count, InnerSteps, Natural, agreed, checked
+from meta_rl.core.episodes import Arrays
 from meta_rl.core.errors import UserError
 from meta_rl.core.formats import Row
 from meta_rl.core.samples import Processed, TaskSamples
 from meta_rl.core.shards import Shard, Shards
+from meta_rl.core.threads import serial_kernels
 from meta_rl.policies import Policy
 from meta_rl.processing import Processor
 from meta_rl.sampling import MAMLSampler
 from meta_rl.sim.family import Family
 from meta_rl.sim.protocol import env_name, has_tasks
+from meta_rl.stretches import join_carries
 
 
 class Trainer:
@@ -50,6 +53,7 @@ class Trainer:
         self.processor, self.task, self.num_shards = sample_processor, task, num_shards
         self.n_itr, self.max_steps = n_itr, max_steps
         self.itr, self.n_timesteps, self.elapsed = start_itr, 0, 0.0
+        self.carry: Arrays | None = None  # all shards' open episodes, where they can be saved
         steps = agreed(
             "num_inner_grad_steps",
             trainer=num_inner_grad_steps,
@@ -72,7 +76,7 @@ class Trainer:
         if self.num_inner_grad_steps and not has_tasks(sampler.env):
             raise UserError(
                 f"{env_name(sampler.env)} has no tasks to adapt to: give it sample_tasks, set_task "
-                "and get_task, or set num_inner_grad_steps=0"
+                "and get_task, or use a single-task algorithm such as ppo"
             )
         if self.num_inner_grad_steps and processor.holder is not TaskSamples:
             raise UserError("an inner step needs each task apart: use MAMLSampleProcessor")
@@ -105,13 +109,14 @@ class Trainer:
         samplers = [self.sampler.share(int(share[0]), len(share), self.policy) for share in shares]
         return Shards([Shard([], sampler, rank) for rank, sampler in enumerate(samplers)])
 
+    @serial_kernels()
     def iterate(self, shards: Shards) -> None:
         """One iteration. Its figures are left in the logger's row."""
         began, watch = time.perf_counter(), _Stopwatch()
         logger.logkvs({"Itr": self.itr, "n_timesteps": None})
         tasks = self.sampler.draw_tasks(self.itr, self.task)
         with watch("Time-Sampling"):
-            shards.map(_begin, self.policy.state_dict(), tasks, self.itr)
+            shards.map(_begin, self.policy.state_dict(), tasks, self.itr, self.carry)
         steps = 0
         for k in range(self.num_inner_grad_steps + 1):
             with watch("Time-Sampling"):
@@ -125,6 +130,8 @@ class Trainer:
                     shards.map(self.algo.adapt_shard)
         with watch("Time-OuterStep"):
             logger.logkvs(self.algo.update(shards))
+        if self.sampler.steps_per_env:
+            self.carry = join_carries(shards.map(_carry))
 
         seconds = time.perf_counter() - began
         self.itr, self.n_timesteps = self.itr + 1, self.n_timesteps + steps
@@ -154,6 +161,7 @@ class Trainer:
             "policy": self.policy.state_dict() | {"inner_rule": None},  # the algorithm restores it
             "algo": self.algo.state_dict(),
             "processor": self.processor.state_dict(),
+            "carry": self.carry,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -162,13 +170,23 @@ class Trainer:
         self.policy.load_state_dict(state["policy"])
         self.algo.load_state_dict(state["algo"])
         self.processor.load_state_dict(state["processor"])
+        self.carry = state.get("carry")
 
 
-def _begin(shard: Shard, policy: dict[str, Any], tasks: Sequence[Any], itr: int) -> None:
+def _begin(
+    shard: Shard, policy: dict[str, Any], tasks: Sequence[Any], itr: int, carry: Arrays | None
+) -> None:
     sampler = shard.sampler
     shard.stages.clear()
     sampler.policy.load_state_dict(policy)
     sampler.set_tasks(tasks[sampler.first_task :][: sampler.num_tasks], itr)
+    if carry:
+        first, count = (n * sampler.envs_per_task for n in (sampler.first_task, sampler.num_tasks))
+        sampler.carry = {key: value[first : first + count] for key, value in carry.items()}
+
+
+def _carry(shard: Shard) -> Arrays | None:
+    return shard.sampler.carry
 
 
 def _sample(shard: Shard, holder: type[Processed]) -> tuple[int, logger.Figures]:

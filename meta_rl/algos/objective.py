@@ -15,7 +15,8 @@ class Objective:
     """The algorithm's loss as a function of the meta-parameters: a mean over all shards' tasks."""
 
     def __init__(self, algo: Any, shards: Shards) -> None:
-        self.algo, self.shards = algo, shards
+        self.shards = shards
+        shards.map(_hold, algo)
         self._known: list[tuple[Tensor, float, Tensor]] = []  # the first whole gradient's values
 
     def evaluate(self, params: Tensor) -> tuple[float, Tensor]:
@@ -40,13 +41,19 @@ class Objective:
         return self._mean(_kl_hessian_product, None, params, vector)[0]
 
     def _mean(self, quantity: Any, minibatch: Minibatch | None, *args: Any) -> list[Tensor]:
-        count, *sums = self.shards.sum(_shard_sum, self.algo, minibatch, quantity, *args)
+        count, *sums = self.shards.sum(_shard_sum, minibatch, quantity, *args)
         return [torch.tensor(total / count) for total in sums]
 
 
+def _hold(shard: Shard, algo: Any) -> None:
+    shard.held["algo"] = algo
+
+
 def _shard_sum(
-    shard: Shard, algo: Any, minibatch: Minibatch | None, quantity: Any, params: Tensor, *args: Any
+    shard: Shard, minibatch: Minibatch | None, quantity: Any, params: Tensor, *args: Any
 ) -> Any:
+    algo = shard.held["algo"]
+
     @torch.enable_grad()
     def chunk(items: np.ndarray) -> tuple[Any, ...]:
         sums = quantity(algo, shard, items, params.detach().requires_grad_(), *args)

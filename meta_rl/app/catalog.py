@@ -10,10 +10,10 @@ import gymnasium
 
 import meta_rl
 from meta_rl.algos.base import MAMLAlgo
-from meta_rl.app.config import Values
+from meta_rl.app.config import Values, layered
 from meta_rl.baselines import Baseline
 from meta_rl.core.errors import UserError, unknown
-from meta_rl.sim.protocol import Env
+from meta_rl.sim.protocol import Env, has_tasks
 
 # The settings that all of the ProMP paper's experiments share.
 META: Values = {
@@ -40,8 +40,37 @@ ALGORITHMS: dict[str, tuple[str, Values]] = {
     "dice": ("DICEMAML", {"rollouts_per_meta_task": 80}),
     "vpg-dice": ("VPG_DICEMAML", {}),
     "trpo-dice": ("TRPO_DICEMAML", {}),
+    "vpg": ("VPG", {"inner_lr": 0.1}),
+    "npg": ("NPG", {}),
+    "trpo": ("TRPO", {}),
+    "ppo": ("PPO", {"inner_lr": 0.1}),
 }
-BASELINES = ("LinearFeatureBaseline", "LinearTimeBaseline", "ZeroBaseline")
+BASELINES = ("LinearFeatureBaseline", "LinearTimeBaseline", "ZeroBaseline", "MLPBaseline")
+
+# On a task family the single-task algorithms keep META, to be a fair baseline. Where there is one
+# task only, they have these settings on top.
+ONE_TASK: Values = {
+    "max_steps": 1_000_000,
+    "meta_batch_size": 16,
+    "rollouts_per_meta_task": 1,
+    "steps_per_env": 256,
+    "normalization_scale": 1,
+    "normalize_obs": True,
+    "init_std": 0.6,
+    "output_gain": 0.01,
+    "baseline": "MLPBaseline",
+    "gae_lambda": 0.95,
+    "bootstrap": True,
+}
+ONE_TASK_BY_ALGORITHM: dict[str, Values] = {
+    "vpg": {"learning_rate": 0.01},
+    "ppo": {
+        "learning_rate": 5e-4,
+        "learning_rate_decay": 0.995,
+        "max_epochs": 10,
+        "num_minibatches": 16,
+    },
+}
 
 
 def import_class(name: str, base: type) -> Any:
@@ -61,14 +90,27 @@ def import_class(name: str, base: type) -> Any:
     raise unknown(f"class in {module_name}", class_name, classes)
 
 
-def find_algorithm(name: str) -> tuple[type[MAMLAlgo], Values]:
-    """The class, and the settings that come with the name."""
+def find_algorithm(name: str) -> type[MAMLAlgo]:
     if ":" in name:
-        return import_class(name, MAMLAlgo), META
+        return import_class(name, MAMLAlgo)
+    if name in ("gail", "valor"):
+        raise UserError(f"{name} works with any single-task algo: write method={name} algo=ppo")
     if name not in ALGORITHMS:
         raise unknown("algorithm", name, ALGORITHMS)
-    class_name, settings = ALGORITHMS[name]
-    return getattr(meta_rl, class_name), META | settings
+    return getattr(meta_rl, ALGORITHMS[name][0])
+
+
+def algorithm_settings(name: str, env: Env) -> Values:
+    """The settings that come with the name. A user's class gets those of the one it extends."""
+    algorithm = find_algorithm(name)
+    if not algorithm.single_task:
+        return META | ALGORITHMS.get(name, (name, {}))[1]
+    names = (cls.__name__.lower() for cls in algorithm.__mro__)
+    name = next((name for name in names if name in ALGORITHMS), "")
+    settings = META | ALGORITHMS.get(name, (name, {}))[1]
+    if has_tasks(env):
+        return settings
+    return layered(settings, ONE_TASK | ONE_TASK_BY_ALGORITHM.get(name, {}))
 
 
 def find_baseline(name: str) -> type[Baseline]:
@@ -83,9 +125,10 @@ def make_env(name: str, arguments: Values) -> Env:
     """One of our families, a Gymnasium id, or `module:Class`."""
     families = meta_rl.envs.FAMILIES
     ours = families | {f"meta_rl/{key}-v0": family for key, family in families.items()}
+    ours |= {"FreePointEnv": meta_rl.envs.FreePointEnv}
     ours |= {} if arguments else meta_rl.envs.TWINS
     if name not in ours and name not in gymnasium.registry and ":" not in name:
-        raise unknown("env", name, [*families, *gymnasium.registry])
+        raise unknown("env", name, [*ours, *gymnasium.registry])
     try:
         if name in ours or ":" in name:
             return (ours.get(name) or import_class(name, gymnasium.Env))(**arguments)

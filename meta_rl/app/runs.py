@@ -15,6 +15,7 @@ import filelock
 import numpy as np
 
 import meta_rl
+from meta_rl.agent import Agent
 from meta_rl.app import config
 from meta_rl.app.experiment import Experiment
 from meta_rl.core import checkpoint, logger
@@ -22,9 +23,18 @@ from meta_rl.core.checks import Rates
 from meta_rl.core.errors import UserError
 from meta_rl.core.files import write_text
 from meta_rl.core.formats import Row, write_csv
+from meta_rl.core.seeding import undisturbed
+from meta_rl.core.threads import get_threads
+from meta_rl.datasets.dataset import Dataset
+from meta_rl.datasets.files import load_dataset, save_dataset
+from meta_rl.datasets.recording import record
+from meta_rl.sim.protocol import Env
 from meta_rl.tester import Tester
+from meta_rl.trainer import Trainer
 
 RUNS = Path("data/runs")
+EXPERT = "expert.npz"
+EXPERT_EPISODES = 10
 RESUME_KEYS = {"n_itr", "max_steps", "threads", "num_shards", "parallel", "envs_per_task"}
 
 
@@ -65,7 +75,7 @@ class Run:
         cls, source: str | Path, overrides: Mapping[str, Any] | None = None, out: Path | None = None
     ) -> "Run":
         """A new run of a preset or config file. Nothing is written until all of it is valid."""
-        experiment = Experiment(config.load(source, overrides))
+        experiment = Experiment(config.load(source, overrides), find_expert)
         params = experiment.to_json()
         folder = Path(
             out or fresh_folder(Path(source).stem if Path(source).suffix else str(source))
@@ -75,6 +85,8 @@ class Run:
             raise UserError(f"{folder} is not empty: choose another --out, or resume it")
         (folder / "versions.json").touch(exist_ok=False)  # of two commands, only one gets past this
         write_text(folder / "versions.json", json.dumps(versions(), indent=2) + "\n")
+        if experiment.expert:  # so that the run outlives its source
+            save_dataset(experiment.expert, folder / EXPERT)
         write_text(folder / "params.json", params)
         return cls(experiment, folder)
 
@@ -90,7 +102,8 @@ class Run:
                 "load its params.pkl and use meta_rl.Tester"
             )
         values = config.layered(config.read_file(folder / "params.json"), overrides or {})
-        run = cls(Experiment(config.Config(values, set(overrides or ()))), folder)
+        given = config.Config(values, set(overrides or ()))
+        run = cls(Experiment(given, lambda _, *fit: load_dataset(folder / EXPERT, *fit)), folder)
         if (folder / checkpoint.NAME).exists():
             run.trainer.load_state_dict(checkpoint.load(folder / checkpoint.NAME))
         return run
@@ -118,16 +131,28 @@ class Run:
             finally:
                 logger.configure()
 
-    def tester(self, steps: int, inner_lr: Rates | None = None) -> Tester:
+    @property
+    def trained(self) -> Trainer:
         if not self.trainer.itr:
             raise UserError(f"{self.folder} has no checkpoint yet: run `meta-rl resume` on it")
-        trainer = self.trainer
-        parts = trainer.algo, trainer.env, trainer.sampler, trainer.processor, trainer.policy
-        return Tester(*parts, n_itr=steps + 1, inner_lr=inner_lr)
+        return self.trainer
 
-    def test(self, steps: int, inner_lr: Rates | None = None) -> np.ndarray:
+    def collect(self, episodes: int, deterministic: bool = False) -> Dataset:
+        """Fresh episodes of the policy, with no adaptation."""
+        return record(self.trained.sampler, episodes, deterministic)
+
+    def tester(
+        self, steps: int, inner_lr: Rates | None = None, deterministic: bool = False
+    ) -> Tester:
+        trainer = self.trained
+        parts = trainer.algo, trainer.env, trainer.sampler, trainer.processor, trainer.policy
+        return Tester(*parts, n_itr=steps + 1, inner_lr=inner_lr, deterministic=deterministic)
+
+    def test(
+        self, steps: int, inner_lr: Rates | None = None, deterministic: bool = False
+    ) -> np.ndarray:
         """Returns [tasks, steps + 1] on unseen tasks, also written to `test/adaptation.csv`."""
-        tester = self.tester(steps, inner_lr)
+        tester = self.tester(steps, inner_lr, deterministic)
         logger.configure(format_strs=())
         returns = tester.train()
         logger.configure()
@@ -139,3 +164,23 @@ class Run:
         (self.folder / "test").mkdir(exist_ok=True)
         write_csv(self.folder / "test" / "adaptation.csv", rows)
         return returns
+
+
+@undisturbed()
+def _open_aside(folder: str | Path) -> Run:
+    """Opens a run without taking on its seed or its threads."""
+    return Run.open(folder, {"threads": get_threads()})
+
+
+def find_expert(path: str, env: Env, horizon: int) -> Dataset:
+    """A dataset, or some fresh episodes of a run's policy."""
+    folder = Path(path).expanduser()
+    if (folder / "params.json").is_file():
+        return _open_aside(folder).collect(EXPERT_EPISODES).fitted_to(env)
+    return load_dataset(path, env, horizon)
+
+
+def load_policy(folder: str | Path, deterministic: bool = True) -> Agent:
+    """A run's policy, as a function from a plain env's observation to its action."""
+    trainer = _open_aside(folder).trained
+    return Agent(trainer.policy, trainer.env, deterministic)

@@ -87,6 +87,16 @@ class Episodes(Mapping[int, list[PathDict]]):
     def last_steps(self) -> np.ndarray:
         return self.row_bounds[1:] - 1
 
+    @property
+    def whole(self) -> np.ndarray:
+        """[rows]: which rows hold an episode from its start to its end."""
+        return (self.times[self.row_bounds[:-1]] == 0) & (self.endings != Ending.CUT)
+
+    @property
+    def fell(self) -> np.ndarray:
+        """[rows]: after which rows nothing more could be earned."""
+        return (self.endings == Ending.TERMINATED) | (self.endings == Ending.DIVERGED)
+
     def row_sums(self, values: np.ndarray) -> np.ndarray:
         """[steps, ...] -> [rows, ...]"""
         return np.add.reduceat(values, self.row_bounds[:-1])

@@ -63,3 +63,28 @@ def conjugate_gradient(
         error, previous = residual @ residual, error
         direction = residual + error / previous * direction
     return x, float(x @ (b - residual))
+
+
+class Weights:
+    """A model's flat parameters, with the Adam that moves them."""
+
+    def __init__(self, params: Tensor, learning_rate: float) -> None:
+        self.params, self.adam = params, Adam(learning_rate)
+
+    def step(self, gradient: Any) -> None:
+        self.params = self.adam.step(self.params, torch.as_tensor(gradient))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"params": self.params.numpy(), "adam": self.adam.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.params = torch.tensor(state["params"])
+        self.adam.load_state_dict(state["adam"])
+
+
+@torch.enable_grad()
+def value_and_gradient(loss: Callable[..., Tensor], params: Tensor, *args: Any) -> tuple[Any, Any]:
+    """Of `loss(params, *args)`, as a float and an array, so that they add up over shards."""
+    params = params.detach().requires_grad_()
+    value = loss(params, *args)
+    return value.item(), torch.autograd.grad(value, params)[0].numpy()

@@ -48,15 +48,15 @@ def seed_globals(seed: int) -> None:
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
     """Whatever a block draws or seeds, later code gets the numbers that it would have got."""
-    global _handed_out
+    global _seed, _handed_out
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    handed_out = _handed_out.copy()
+    seed, handed_out = _seed, _handed_out.copy()
     try:
         yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-        _handed_out = handed_out
+        _seed, _handed_out = seed, handed_out
 
 
 @contextlib.contextmanager

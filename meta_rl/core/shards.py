@@ -40,6 +40,7 @@ class Shard:
     stages: list[Processed] = field(default_factory=list)
     sampler: Any = None
     rank: int = 0
+    held: dict[str, Any] = field(default_factory=dict)  # what is sent or made once for many calls
 
     @property
     def latest(self) -> Processed:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _threads: int = joblib.cpu_count()
+_serial = False
 _controller = functools.cache(ThreadpoolController)
 
 
@@ -37,12 +38,17 @@ def get_threads() -> int:
 @contextlib.contextmanager
 def serial_kernels() -> Iterator[None]:
     """Holds torch and BLAS to one thread each."""
-    before = torch.get_num_threads()
+    global _serial
+    if _serial:  # asking BLAS again would cost as much as a small minibatch
+        yield
+        return
+    before, _serial = torch.get_num_threads(), True
     torch.set_num_threads(1)
     try:
         with _controller().limit(limits=1, user_api="blas"):
             yield
     finally:
+        _serial = False
         torch.set_num_threads(before)
 
 

@@ -13,15 +13,18 @@ from meta_rl.core import logger
 from meta_rl.core.episodes import Episodes
 from meta_rl.core.errors import EnvError, UserError
 from meta_rl.core.stats import Moments
+from meta_rl.sim.contexts import ContextBatch, WithContexts
 from meta_rl.sim.family import Family
 from meta_rl.sim.looping import LoopBatch, WorkerBatch, probe_env
-from meta_rl.sim.protocol import Env, EnvBatch, Step, env_name, space_sizes
+from meta_rl.sim.protocol import Env, EnvBatch, Step, env_name, has_tasks, space_sizes
 from meta_rl.sim.wrappers import NormalizedEnv
 
 
 def inner_env(env: Env) -> Env:
-    """The env under `normalize`, whose work the sampler does on whole batches."""
-    return env.env if isinstance(env, NormalizedEnv) else env
+    """The env under `normalize` and `WithContexts`, whose work is done on whole batches."""
+    for wrapper in (NormalizedEnv, WithContexts):
+        env = env.env if isinstance(env, wrapper) else env
+    return env
 
 
 def batched_family(env: Env) -> Family | None:
@@ -48,10 +51,13 @@ def check_runnable(env: Env) -> None:
 
 def default_horizon(env: Env) -> int:
     """The env's time limit, or the horizon that its family suggests."""
-    limit = env.spec and env.spec.max_episode_steps
-    if not limit and not env.has_wrapper_attr("horizon"):
+    if limit := env.spec and env.spec.max_episode_steps:
+        return limit
+    if env.has_wrapper_attr("horizon"):
+        return env.get_wrapper_attr("horizon")
+    if has_tasks(env):
         raise UserError(f"{env_name(env)} has no time limit: set max_path_length")
-    return limit or env.get_wrapper_attr("horizon")
+    return 1000
 
 
 def diagnose(env: Env, episodes: Episodes) -> logger.Figures:
@@ -69,11 +75,15 @@ def diagnose(env: Env, episodes: Episodes) -> logger.Figures:
 
 
 def make_batch(env: Env, size: int, threads: int, parallel: bool) -> EnvBatch:
+    if isinstance(env, NormalizedEnv):
+        env = env.env
+    if isinstance(env, WithContexts):
+        return ContextBatch(make_batch(env.env, size, threads, parallel), size, env.max_contexts)
     if family := batched_family(env):
         return _Guarded(family, size, threads)
     if parallel:
-        return WorkerBatch(inner_env(env), size, threads)
-    return LoopBatch(inner_env(env), size)
+        return WorkerBatch(env, size, threads)
+    return LoopBatch(env, size)
 
 
 class _Guarded(EnvBatch):
@@ -104,6 +114,12 @@ class _Guarded(EnvBatch):
         self._check(ids, "observations", step.observations, self.obs_dim)
         self._check(ids, "rewards", step.rewards)
         return step
+
+    def get_state(self) -> np.ndarray | None:
+        return self.batch.get_state()
+
+    def set_state(self, state: np.ndarray) -> None:
+        self.batch.set_state(state)
 
     def _task_indices(self, ids: np.ndarray) -> np.ndarray:
         return ids * len(self.tasks) // self.batch.size

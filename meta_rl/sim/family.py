@@ -188,3 +188,9 @@ class _ArrayBatch(FamilyBatch):
         self.states[ids] = states
         endings = np.where(terminated, Ending.TERMINATED, np.zeros(len(ids), int))
         return Step(self.family.observe(states), rewards, endings, {})
+
+    def get_state(self) -> np.ndarray:
+        return self.states.copy()
+
+    def set_state(self, state: np.ndarray) -> None:
+        self.states[:] = state

@@ -210,3 +210,10 @@ class _MujocoBatch(FamilyBatch):
 
         self.positions[ids], self.observations[ids] = positions, observations
         return Step(observations, sum((infos[key] for key in terms), np.zeros(1)), endings, infos)
+
+    def get_state(self) -> np.ndarray:
+        return np.hstack([self.positions, self.observations, self.sims.state])
+
+    def set_state(self, state: np.ndarray) -> None:
+        cuts = np.cumsum([self.positions.shape[1], self.observations.shape[1]])
+        self.positions[:], self.observations[:], self.sims.state[:] = np.hsplit(state, cuts)

@@ -48,6 +48,14 @@ class EnvBatch:
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         raise NotImplementedError
 
+    def get_state(self) -> np.ndarray | None:
+        """[copies, state]: all that the open episodes need to go on exactly, if it can be had."""
+        return None
+
+    def set_state(self, state: np.ndarray) -> None:
+        """Takes back what `get_state` gave."""
+        raise NotImplementedError
+
     def close(self) -> None:
         """Ends any worker processes."""
 

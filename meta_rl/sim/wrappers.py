@@ -70,3 +70,9 @@ class NormalizedEnv(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 normalize = NormalizedEnv
+
+
+def env_actions(env: Any, actions: np.ndarray) -> np.ndarray:
+    """A policy's actions [n, action] or [n], as the env under `normalize` (if any) takes them."""
+    actions = actions.astype(float) if actions.ndim > 1 else actions
+    return env.env_actions(actions) if isinstance(env, NormalizedEnv) else actions

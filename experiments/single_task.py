@@ -1,0 +1,39 @@
+"""One task and no inner step: VPG, NPG, TRPO and PPO, GAIL and VALOR."""
+
+from meta_rl.experiments import Presets
+
+PRESETS: Presets = {
+    # The settings come with the algo's name, so these suit any env.
+    **{algo: {"algo": algo, "env": "CartPole-v1"} for algo in ("ppo", "vpg", "npg", "trpo")},
+    "ppo-cheetah": {"base": "ppo", "env": "HalfCheetah-v5"},
+    "ppo-hopper": {"base": "ppo", "env": "Hopper-v5"},
+    "ppo-walker": {"base": "ppo", "env": "Walker2d-v5"},
+    "gail": {"base": "ppo", "env": "Hopper-v5", "method": "gail", "max_steps": 2_000_000},
+    "valor-point": {
+        "algo": "ppo",
+        "env": "FreePointEnv",
+        "method": "valor",
+        "max_contexts": 64,
+        "n_itr": 300,
+        "meta_batch_size": 256,
+        "baseline": "LinearFeatureBaseline",
+        "max_epochs": 4,
+        "num_minibatches": 2,
+        "learning_rate": 1e-3,
+        "learning_rate_decay": 1,
+        "entropy_bonus": 1e-3,
+    },
+    "valor-cheetah": {
+        "base": "valor-point",
+        "env": "HalfCheetah-v5",
+        "max_contexts": 8,
+        "n_itr": 150,
+        "meta_batch_size": 64,
+        "max_path_length": 100,
+    },
+}
+
+if __name__ == "__main__":
+    from meta_rl.app.cli import run_script
+
+    run_script(PRESETS)

@@ -1,0 +1,27 @@
+"""A trained policy as a function from an env's observations to its actions."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from meta_rl.policies import Policy
+from meta_rl.sim.protocol import Env
+from meta_rl.sim.wrappers import env_actions
+
+
+class Agent:
+    """Does for one plain Gymnasium env what the sampler does: flatten, act, scale and clip."""
+
+    def __init__(self, policy: Policy, env: Env, deterministic: bool = True) -> None:
+        self.policy, self.env, self.deterministic = policy, env, deterministic
+
+    def __call__(self, observation: Any) -> Any:
+        policy, space = self.policy, self.env.action_space
+        flat = np.asarray(spaces.flatten(self.env.observation_space, observation))
+        noise = policy.family.draw_noise(policy.rng, (1, 1, policy.action_dim))
+        actions, _ = policy.act(flat[None, None], noise * (not self.deterministic))
+        (action,) = env_actions(self.env, actions[0])
+        if isinstance(space, spaces.Discrete):
+            return int(action + space.start)
+        return action.reshape(space.shape).astype(space.dtype)

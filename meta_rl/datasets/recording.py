@@ -1,0 +1,47 @@
+"""Recording a policy."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from meta_rl.core.episodes import Arrays, Episodes
+from meta_rl.datasets.dataset import KEYS, Dataset
+from meta_rl.sampling import MAMLSampler
+from meta_rl.sim.protocol import Env
+from meta_rl.sim.wrappers import env_actions
+
+AT_ONCE = 100
+
+
+def fresh_episodes(
+    source: MAMLSampler, count: int, purpose: str, deterministic: bool = False
+) -> Iterator[Episodes]:
+    """`count` whole episodes of the sampler's policy, each on a task of its own, in batches."""
+    for itr, first in enumerate(range(0, count, AT_ONCE)):
+        with contextlib.closing(source.apart(purpose, min(AT_ONCE, count - first))) as sampler:
+            sampler.rollouts_per_meta_task = sampler.envs_per_task = 1
+            sampler.deterministic = deterministic
+            sampler.policy.switch_to_pre_update()
+            sampler.set_tasks(sampler.draw_tasks(itr), itr)
+            yield sampler.obtain_samples()
+
+
+def record(sampler: MAMLSampler, episodes: int, deterministic: bool = False) -> Dataset:
+    """Whole episodes, with the actions that the env carried out and the env's own rewards."""
+    batches = fresh_episodes(sampler, episodes, "collect", deterministic)
+    parts = [_arrays(batch, sampler.env) for batch in batches]
+    return Dataset.of({key: np.concatenate([part[key] for part in parts]) for key in KEYS})
+
+
+def _arrays(episodes: Episodes, env: Env) -> Arrays:
+    terminals, timeouts = np.zeros((2, len(episodes.rewards)), bool)
+    terminals[episodes.last_steps], timeouts[episodes.last_steps] = episodes.fell, ~episodes.fell
+    return {
+        "observations": episodes.observations,
+        "actions": env_actions(env, episodes.actions) + getattr(env.action_space, "start", 0),
+        "rewards": episodes.env_rewards,
+        "terminals": terminals,
+        "timeouts": timeouts,
+        "next_observations": episodes.shifted(episodes.observations, episodes.last_observations),
+    }
