@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+Deterministic = Annotated[bool, typer.Option("--deterministic", help="Take mean actions.")]
 
 
 @app.command()
@@ -48,37 +49,49 @@ def resume(folder: Folder, overrides: Overrides = None) -> None:
 def test(
     folder: Folder,
     steps: Annotated[
-        int | None, typer.Option(min=0, max=10_000, help="Inner steps. Default: as in training.")
+        int | None,
+        typer.Option(
+            min=0, max=10_000, help="Inner steps. Default: as in training; 0 for a single task."
+        ),
     ] = None,
-    tasks: Annotated[int, typer.Option(min=1, help="Unseen tasks.")] = 40,
+    tasks: Annotated[
+        int, typer.Option(min=1, help="Unseen tasks, or episodes of a single task.")
+    ] = 40,
     inner_lr: Annotated[
         str | None, typer.Option(help="A rate for each step, such as 0.5,0.25. The last repeats.")
     ] = None,
+    deterministic: Deterministic = False,
 ) -> None:
-    """Adapt a run's policy to tasks that training never saw."""
-    from meta_rl.app.plots import plot_adaptation
+    """Score a run's policy, and adapt it to tasks that training never saw."""
+    from meta_rl.app import reports
     from meta_rl.app.runs import Run
     from meta_rl.core.checks import Rates, convert
-    from meta_rl.core.stats import bootstrap_interval
-
-    def interval(values: Any) -> str:
-        low, high = bootstrap_interval(values)
-        return f"{values.mean():.2f} [{low:.2f}, {high:.2f}]"
 
     run = Run.open(folder, {"meta_batch_size": tasks})
     rates = convert("--inner-lr", Rates, inner_lr) if inner_lr else None
-    returns = run.test(run.trainer.num_inner_grad_steps if steps is None else steps, rates)
-    plot = folder / "test" / "adaptation.png"
-    plot_adaptation(returns, run.experiment.settings["env"], plot)
-    display.out.print(f"Mean and 95% interval over {tasks} unseen tasks")
-    display.table(
-        ["step", "return", "gain over step 0"],
-        [
-            [step, interval(after), interval(after - returns[:, 0]) if step else ""]
-            for step, after in enumerate(returns.T)
-        ],
+    reports.adaptation(run, steps, rates, deterministic)
+    if run.experiment.settings["method"] == "valor":
+        reports.contexts(run, deterministic)
+
+
+@app.command()
+def collect(
+    folder: Folder,
+    out: Annotated[Path, typer.Option(help="A new .npz or .hdf5 file.")],
+    episodes: Annotated[int, typer.Option(min=1)] = 10,
+    deterministic: Deterministic = False,
+) -> None:
+    """Record a run's policy as a dataset in D4RL's layout."""
+    from meta_rl.app.runs import Run
+    from meta_rl.datasets.files import check_writable, save_dataset
+
+    check_writable(out)
+    dataset = Run.open(folder).collect(episodes, deterministic)
+    save_dataset(dataset, out)
+    display.out.print(
+        f"Wrote {episodes:,} episodes, {len(dataset):,} steps, to {out}. "
+        f"Their mean return is {dataset.returns.mean():.1f}"
     )
-    display.out.print(f"Wrote {plot.with_suffix('.csv')} and {plot}")
 
 
 @app.command("list")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -37,4 +38,16 @@ def plot_adaptation(returns: np.ndarray, title: str, path: Path) -> None:
     )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
+    save(figure, path)
+
+
+def plot_contexts(
+    tracks: list[np.ndarray], contexts: list[int], title: str, labels: tuple[str, str], path: Path
+) -> None:
+    """Each episode's track [steps, 2], in the colour of its context."""
+    figure, axes = new_axes(title, *labels)
+    count = max(contexts) + 1
+    colours = colormaps["tab10"] if count <= 10 else colormaps["turbo"].resampled(count)
+    for track, context in zip(tracks, contexts, strict=True):
+        axes.plot(*track.T, color=colours(context), alpha=0.5, linewidth=0.6)
     save(figure, path)
