@@ -11,6 +11,7 @@ setup(
         "meta_rl.datasets",
         "meta_rl.envs",
         "meta_rl.experiments",
+        "meta_rl.offline",
         "meta_rl.sim",
     ],
     package_dir={"meta_rl.envs": "envs", "meta_rl.experiments": "experiments"},

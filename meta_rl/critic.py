@@ -32,7 +32,7 @@ class MLPBaseline(Baseline):
         policy: Policy,
         critic_sizes: Sizes = (64, 64),
         critic_learning_rate: Positive = 1e-3,
-        critic_epochs: Count = 10,
+        critic_epochs: Count = 5,
         critic_minibatches: Count = 16,
     ) -> None:
         self.policy, self.epochs, self.minibatches = policy, critic_epochs, critic_minibatches

@@ -66,7 +66,7 @@ ONE_TASK_BY_ALGORITHM: dict[str, Values] = {
     "vpg": {"learning_rate": 0.01},
     "ppo": {
         "learning_rate": 5e-4,
-        "learning_rate_decay": 0.995,
+        "learning_rate_decay": 0.993,
         "max_epochs": 10,
         "num_minibatches": 16,
     },

@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+Out = Annotated[Path | None, typer.Option(help="Default: a new folder in data/runs.")]
 Deterministic = Annotated[bool, typer.Option("--deterministic", help="Take mean actions.")]
 
 
@@ -27,7 +28,7 @@ Deterministic = Annotated[bool, typer.Option("--deterministic", help="Take mean 
 def train(
     config: Annotated[str, typer.Argument(help="A preset, or a YAML or JSON file.")],
     overrides: Overrides = None,
-    out: Annotated[Path | None, typer.Option(help="Default: a new folder in data/runs.")] = None,
+    out: Out = None,
 ) -> None:
     """Train from a preset or a config file."""
     from meta_rl.app.config import parse_overrides
@@ -38,11 +39,17 @@ def train(
 
 @app.command()
 def resume(folder: Folder, overrides: Overrides = None) -> None:
-    """Continue a run exactly; n_itr=N or max_steps=N extends it."""
+    """Continue a run exactly; n_itr=N extends it, and an offline run takes new planner keys."""
     from meta_rl.app.config import parse_overrides
+    from meta_rl.app.folders import is_offline
+    from meta_rl.app.offline import OfflineRun
     from meta_rl.app.runs import Run
 
-    display.train(Run.resume(folder, parse_overrides(overrides or [])))
+    keys = parse_overrides(overrides or [])
+    if is_offline(folder):
+        display.offline(OfflineRun.resume(folder, keys))
+    else:
+        display.train(Run.resume(folder, keys))
 
 
 @app.command()
@@ -94,6 +101,19 @@ def collect(
     )
 
 
+@app.command()
+def offline(
+    dataset: Annotated[Path, typer.Argument(help="A .npz or .hdf5 file, or a Minari folder.")],
+    overrides: Overrides = None,
+    out: Out = None,
+) -> None:
+    """Learn a model and an actor from a dataset, and plan with them. It needs env=ID."""
+    from meta_rl.app.config import parse_overrides
+    from meta_rl.app.offline import OfflineRun
+
+    display.offline(OfflineRun.create(dataset, parse_overrides(overrides or []), out))
+
+
 @app.command("list")
 def list_names() -> None:
     """Show the presets, envs and algorithms."""
@@ -101,7 +121,10 @@ def list_names() -> None:
     from meta_rl.app import catalog, config
 
     loaded = {name: config.load(name).values for name in config.presets()}
-    rows = [[name, v.get("env", ""), v.get("algo", "promp")] for name, v in loaded.items()]
+    rows = [
+        [name, v.get("env", ""), v.get("offline_algo") or v.get("algo", "promp")]
+        for name, v in loaded.items()
+    ]
     display.table(["preset", "env", "algo"], rows)
     display.out.print()
     families = meta_rl.envs.FAMILIES.items()

@@ -1,14 +1,18 @@
 """What the commands show in the terminal."""
 
+import contextlib
 import shlex
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 if TYPE_CHECKING:
+    from meta_rl.app.offline import OfflineRun
     from meta_rl.app.runs import Run
 
 # Without markup, brackets in a user's path or value stay as they are.
@@ -23,16 +27,23 @@ def table(columns: list[str], rows: list[list[Any]]) -> None:
     out.print(shown)
 
 
+@contextlib.contextmanager
+def _progress(folder: Path, notices: list[str]) -> Iterator[Progress]:
+    for notice in notices:
+        err.print(f"note: {notice}")
+    out.print(f"Training in {folder}")
+    columns = BarColumn(20), TextColumn("{task.description}"), TimeRemainingColumn()
+    try:
+        with Progress(*columns, console=out, speed_estimate_period=600) as bar:
+            yield bar
+    except KeyboardInterrupt:
+        err.print(f"Stopped. To go on: meta-rl resume {shlex.quote(str(folder))}")
+        raise
+
+
 def train(run: "Run") -> None:
     """Trains under a progress bar, then says what to do next."""
-    trainer, folder = run.trainer, shlex.quote(str(run.folder))
-    for notice in run.experiment.notices:
-        err.print(f"note: {notice}")
-    out.print(f"Training in {run.folder}")
-    columns = BarColumn(20), TextColumn("{task.description}"), TimeRemainingColumn()
-    bar = Progress(*columns, console=out, speed_estimate_period=600)
-    task = bar.add_task("sampling the first batch", total=1)
-    bar.update(task, completed=trainer.progress)
+    trainer = run.trainer
     began, first_step, printed = time.monotonic(), trainer.n_timesteps, 0.0
     returns: dict[str, float] = {}
 
@@ -47,11 +58,40 @@ def train(run: "Run") -> None:
             out.print(f"{trainer.progress:4.0%} {text}")
             printed = time.monotonic()
 
-    try:
-        with bar:
-            run.train(show)
-    except KeyboardInterrupt:
-        err.print(f"Stopped. To go on: meta-rl resume {folder}")
-        raise
+    with _progress(run.folder, run.experiment.notices) as bar:
+        task = bar.add_task("sampling the first batch", total=1)
+        bar.update(task, completed=trainer.progress)
+        run.train(show)
     out.print(f"Finished {trainer.itr} iterations. The results are in {run.folder}")
-    out.print(f"Next: meta-rl test {folder}")
+    out.print(f"Next: meta-rl test {shlex.quote(str(run.folder))}")
+
+
+def offline(run: "OfflineRun") -> None:
+    """Runs each stage under a bar of its own, then shows the scores."""
+    tasks: dict[str, TaskID] = {}
+
+    def show(stage: str, figures: dict[str, Any]) -> None:
+        if stage not in tasks:
+            tasks[stage] = bar.add_task(stage, total=1)
+            if not out.is_terminal:
+                out.print(f"{stage}…")
+        words = [f"{key} {value:.4g}" for key, value in figures.items() if key != "progress"]
+        text = " · ".join([stage, *words]) if words else None
+        bar.update(tasks[stage], completed=figures["progress"], description=text)
+
+    out.print(run.estimate())
+    with _progress(run.folder, run.experiment.notices) as bar:
+        results = run.train(show)
+    rows = []
+    for name in ("dataset", "cloning", "actor", "planner"):
+        score, episodes = results[f"{name}_score"], len(results[f"{name}_returns"])
+        mean = f"{results[f'{name}_return']:.1f}"
+        rows.append([name, episodes, mean, "" if score is None else f"{score:.1f}"])
+    table(["", "episodes", "return", "D4RL's scale" if rows[0][-1] else ""], rows)
+    out.print("Planner:", *(f"{k}={v}" for k, v in results["planner_settings"].items()))
+    if results["chosen_online"]:
+        out.print(
+            "This setting was chosen online, by episodes in the real env, so the result is not "
+            "purely offline. The scores above are from fresh episodes."
+        )
+    out.print(f"The results are in {run.folder / 'results.json'}")

@@ -1,22 +1,13 @@
 """Run folders: starting, resuming and testing a run."""
 
-import contextlib
-import itertools
-import json
-import platform
-import re
-import time
-from collections.abc import Callable, Iterator, Mapping
-from importlib import metadata
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-import meta_rl
 from meta_rl.agent import Agent
-from meta_rl.app import config
+from meta_rl.app import config, folders
 from meta_rl.app.experiment import Experiment
 from meta_rl.core import checkpoint, logger
 from meta_rl.core.checks import Rates
@@ -32,36 +23,9 @@ from meta_rl.sim.protocol import Env
 from meta_rl.tester import Tester
 from meta_rl.trainer import Trainer
 
-RUNS = Path("data/runs")
 EXPERT = "expert.npz"
 EXPERT_EPISODES = 10
 RESUME_KEYS = {"n_itr", "max_steps", "threads", "num_shards", "parallel", "envs_per_task"}
-
-
-def versions() -> dict[str, str]:
-    libraries = {name: metadata.version(name) for name in ("torch", "numpy", "mujoco", "gymnasium")}
-    return {"meta-rl": meta_rl.__version__, "python": platform.python_version()} | libraries
-
-
-def fresh_folder(name: str) -> Path:
-    """Makes a folder that no other run has, even one started in the same second."""
-    stem = re.sub(r"[^\w-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
-    for attempt in itertools.count(1):
-        folder = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
-        with contextlib.suppress(FileExistsError):
-            folder.mkdir(parents=True)
-            break
-    return folder
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"another command is using {folder}") from None
-    with lock:
-        yield
 
 
 class Run:
@@ -77,14 +41,7 @@ class Run:
         """A new run of a preset or config file. Nothing is written until all of it is valid."""
         experiment = Experiment(config.load(source, overrides), find_expert)
         params = experiment.to_json()
-        folder = Path(
-            out or fresh_folder(Path(source).stem if Path(source).suffix else str(source))
-        )
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise UserError(f"{folder} is not empty: choose another --out, or resume it")
-        (folder / "versions.json").touch(exist_ok=False)  # of two commands, only one gets past this
-        write_text(folder / "versions.json", json.dumps(versions(), indent=2) + "\n")
+        folder = folders.claim(out, Path(source).stem if Path(source).suffix else str(source))
         if experiment.expert:  # so that the run outlives its source
             save_dataset(experiment.expert, folder / EXPERT)
         write_text(folder / "params.json", params)
@@ -94,15 +51,9 @@ class Run:
     def open(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
         """A run as its last checkpoint left it."""
         folder = Path(folder)
-        if not folder.is_dir():
-            raise UserError(f"there is no run folder {folder}")
-        if not all((folder / name).is_file() for name in ("params.json", "versions.json")):
-            raise UserError(
-                f"{folder} was not made by `meta-rl train`. If a Python script wrote it, "
-                "load its params.pkl and use meta_rl.Tester"
-            )
-        values = config.layered(config.read_file(folder / "params.json"), overrides or {})
-        given = config.Config(values, set(overrides or ()))
+        given = folders.stored_config(folder, overrides)
+        if folders.is_offline(folder):
+            raise UserError(f"{folder} is an offline run: its scores are in results.json")
         run = cls(Experiment(given, lambda _, *fit: load_dataset(folder / EXPERT, *fit)), folder)
         if (folder / checkpoint.NAME).exists():
             run.trainer.load_state_dict(checkpoint.load(folder / checkpoint.NAME))
@@ -110,20 +61,16 @@ class Run:
 
     @classmethod
     def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
-        if fixed := sorted(set(overrides or ()) - RESUME_KEYS):
-            allowed = ", ".join(sorted(RESUME_KEYS))
-            raise UserError(f"{', '.join(fixed)} cannot change on resume; only {allowed} can")
+        folders.check_changes(overrides, RESUME_KEYS)
         run = cls.open(folder, overrides)
-        then, now = config.read_file(run.folder / "versions.json"), versions()
-        if changed := [f"{k} {v} → {now[k]}" for k, v in then.items() if now.get(k, v) != v]:
-            run.experiment.notices.append(f"{', '.join(changed)}: the run may not repeat exactly")
+        run.experiment.notices += folders.version_notices(run.folder)
         return run
 
     def train(self, callback: Callable[[Row], None] | None = None) -> None:
         """Trains to the end. Log rows past the checkpoint are from a lost iteration, and go."""
         settings = self.experiment.settings
         options = {key: settings[key] for key in ("format_strs", "snapshot_mode", "snapshot_gap")}
-        with locked(self.folder):
+        with folders.locked(self.folder):
             write_text(self.folder / "params.json", self.experiment.to_json())
             logger.configure(self.folder, **options, keep_rows=self.trainer.itr)
             try:

@@ -20,9 +20,9 @@ Nonlinearity = Literal["tanh", "relu", "elu", "silu", "sigmoid"] | Function | No
 _NAMED: dict[object, Function] = {
     "tanh": kernels.tanh_,
     torch.tanh: kernels.tanh_,
-    "relu": torch.relu,
+    "relu": torch.relu_,
     "elu": torch.nn.functional.elu,
-    "silu": torch.nn.functional.silu,
+    "silu": lambda x: torch.nn.functional.silu(x, inplace=not x.requires_grad),
     "sigmoid": torch.sigmoid,
 }
 

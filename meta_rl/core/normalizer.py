@@ -30,12 +30,17 @@ class Normalizer:
         self.var = (1 - share) * self.var + share * new.std**2 + share * (1 - share) * shift**2
         self.mean = self.mean + share * shift
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, clip: bool = True) -> Tensor:
         """[..., features], standardised and clipped to ±10."""
         if not self.count:
             return x
         mean, scale = (torch.as_tensor(v, dtype=x.dtype) for v in (self.mean, 1 / self.std))
-        return (x - mean).mul_(scale).clamp_(-10, 10)
+        standard = (x - mean).mul_(scale)
+        return standard.clamp_(-10, 10) if clip else standard
+
+    def inverse(self, x: Tensor) -> Tensor:
+        mean, std = (torch.as_tensor(v, dtype=x.dtype) for v in (self.mean, self.std))
+        return torch.addcmul(mean, x, std)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -1,7 +1,7 @@
 """Recorded steps, checked, with no transition across the end of an episode."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -48,6 +48,14 @@ class Dataset:
             following[~has_next] = observations[~has_next]
         steps = observations, data["actions"], data["rewards"], following
         return cls(*steps, terminals, timeouts, has_next, cut_short)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Dataset"]) -> Self:
+        arrays: dict[str, Any] = {
+            key: np.concatenate([getattr(part, key) for part in parts])
+            for key in (*KEYS, "has_next")
+        }
+        return cls(**arrays, cut_short=parts[-1].cut_short)
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -7,7 +7,7 @@ import numpy as np
 
 from meta_rl.core.episodes import Arrays, Episodes
 from meta_rl.core.errors import UserError
-from meta_rl.datasets.dataset import KEYS, Dataset
+from meta_rl.datasets.dataset import Dataset
 from meta_rl.datasets.files import MAX_BYTES
 from meta_rl.sampling import MAMLSampler
 from meta_rl.sim.protocol import Env
@@ -29,7 +29,9 @@ def fresh_episodes(
             yield sampler.obtain_samples()
 
 
-def record(sampler: MAMLSampler, episodes: int, deterministic: bool = False) -> Dataset:
+def record(
+    sampler: MAMLSampler, episodes: int, deterministic: bool = False, purpose: str = "collect"
+) -> Dataset:
     """Whole episodes, with the actions that the env carried out and the env's own rewards."""
     width = 2 * sampler.obs_dim + sampler.action_dim + 3
     if 4 * width * sampler.max_path_length * episodes > MAX_BYTES:
@@ -37,9 +39,8 @@ def record(sampler: MAMLSampler, episodes: int, deterministic: bool = False) -> 
             f"{episodes:,} episodes could be too large: "
             f"the limit for a dataset is {MAX_BYTES / 1e9:.0f} GB"
         )
-    batches = fresh_episodes(sampler, episodes, "collect", deterministic)
-    parts = [_arrays(batch, sampler.env) for batch in batches]
-    return Dataset.of({key: np.concatenate([part[key] for part in parts]) for key in KEYS})
+    batches = fresh_episodes(sampler, episodes, purpose, deterministic)
+    return Dataset.joined([Dataset.of(_arrays(batch, sampler.env)) for batch in batches])
 
 
 def _arrays(episodes: Episodes, env: Env) -> Arrays:

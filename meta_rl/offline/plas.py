@@ -1,0 +1,75 @@
+"""PLAS (Zhou et al., 2020): an actor that chooses among the actions that a VAE can generate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meta_rl.core.checks import Count, Positive, Sizes, checked
+from meta_rl.core.formats import Row
+from meta_rl.core.networks import MLP
+from meta_rl.core.optim import Weights
+from meta_rl.offline.learners import ActorCritic, Transitions
+
+
+class PLAS(ActorCritic):
+    """First fits the VAE, then maximises Q₁(s, decoder(s, z)) over z = max_latent · tanh(MLP(s))."""
+
+    @checked
+    def __init__(
+        self,
+        *args: Any,
+        actor_sizes: Sizes = (128, 128),
+        actor_learning_rate: Positive = 1e-3,
+        vae_sizes: Sizes = (128, 128),
+        vae_learning_rate: Positive = 1e-3,
+        vae_steps: Count = 20_000,
+        vae_kl_weight: Positive = 0.5,
+        max_latent: Positive = 2.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.vae_steps, self.kl_weight, self.max_latent = vae_steps, vae_kl_weight, max_latent
+        obs, action, latent = self.obs_dim, self.action_dim, 2 * self.action_dim
+        self.encoder = MLP((obs + action, *vae_sizes, 2 * latent), "relu")
+        self.decoder = MLP((obs + latent, *vae_sizes, action), "relu", "tanh")
+        self.actor = MLP((obs, *actor_sizes, latent), "relu", "tanh")
+        vae = torch.cat([part.initial(self.rng, 0.1) for part in (self.encoder, self.decoder)])
+        self.weights["vae"] = Weights(vae, vae_learning_rate)
+        self.weights["actor"] = Weights(self.actor.initial(self.rng, 0.1), actor_learning_rate)
+
+    def decoded(self, actor: Tensor, states: Tensor) -> Tensor:
+        inputs = torch.cat([states, self.max_latent * self.actor(actor, states)], -1)
+        return self.decoder(self.weights["vae"].params[self.encoder.size :], inputs)
+
+    def actions(self, states: Tensor) -> Tensor:
+        return self.decoded(self.weights["actor"].params, states)
+
+    def phases(self) -> list[tuple[int, Callable[[Transitions], Row]]]:
+        return [(self.vae_steps, self.update_vae), (self.steps, self.update)]
+
+    def update_vae(self, batch: Transitions) -> Row:
+        """The squared reconstruction error + weight · KL to N(0, I), both means over dimensions."""
+
+        def loss(params: Tensor) -> Tensor:
+            encoder, decoder = params.split([self.encoder.size, self.decoder.size])
+            code = self.encoder(encoder, torch.cat([batch.states, batch.actions], -1))
+            mean, log_std = code.chunk(2, -1)
+            log_std = log_std.clamp(-4, 15)
+            latent = mean + log_std.exp() * self.noise(*mean.shape)
+            rebuilt = self.decoder(decoder, torch.cat([batch.states, latent], -1))
+            kl = 0.5 * (mean * mean + (2 * log_std).exp() - 1) - log_std
+            return (rebuilt - batch.actions).square().mean() + self.kl_weight * kl.mean()
+
+        return {"VAE loss": self.descend("vae", loss)}
+
+    def update(self, batch: Transitions) -> Row:
+        following = self.decoded(self.target("actor"), batch.next_states)
+        low, high = self.q(self.target("critics"), batch.next_states, following).aminmax(dim=0)
+        error = self.update_critics(batch, 0.75 * low + 0.25 * high)
+        first, states = self.weights["critics"].params[0], batch.states
+        loss = self.descend(
+            "actor", lambda params: -self.q(first, states, self.decoded(params, states)).mean()
+        )
+        return {"Q": -loss, "critic error": error}
