@@ -7,6 +7,7 @@ setup(
         "meta_rl",
         "meta_rl.algos",
         "meta_rl.app",
+        "meta_rl.cluster",
         "meta_rl.core",
         "meta_rl.datasets",
         "meta_rl.envs",

@@ -17,6 +17,7 @@ _HOMES = {
     "algos.steps": ["AdamMAML", "TrustRegionMAML"],
     "app.offline": ["OfflineRun"],
     "app.runs": ["Run", "load_policy"],
+    "app.sweeps": ["Sweep"],
     "baselines": ["Baseline", "LinearFeatureBaseline", "LinearTimeBaseline", "ZeroBaseline"],
     "core.errors": ["EnvError", "TrainingDiverged", "UserError"],
     "core.portable": ["restore"],

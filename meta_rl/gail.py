@@ -67,6 +67,8 @@ class GAILProcessor(Relabeler):
     the sign of the reward no longer pays for surviving, or for falling.
     """
 
+    columns = ("AverageImitationReward", "LossDiscriminator")
+
     @checked
     def __init__(
         self,

@@ -23,6 +23,7 @@ class Processor:
     """Fills in the `targets` of each shard's latest samples."""
 
     holder: type[Processed] = TaskSamples
+    columns: tuple[str, ...] = ()  # figures that are logged without the batch's `Step_k-`
 
     @checked
     def __init__(

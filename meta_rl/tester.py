@@ -54,6 +54,7 @@ class Tester:
         if self.rule.loss == "dice" and "adjusted_rewards" not in self.processor.provides:
             raise UserError("this policy adapts by DiCE: use DiceMAMLSampleProcessor")
         self.tasks: list[Any] = []
+        self.adapted: Any = None  # the parameters after the last step, [tasks, params]
         self.diagnostics: list[Arrays] = []  # for each step, each task's means: [tasks]
 
     def train(self) -> np.ndarray:
@@ -75,6 +76,7 @@ class Tester:
                     sampler.deterministic = False
                     episodes = sampler.obtain_samples() if self.deterministic else episodes
                     sampler.policy.adapt(self.processor.process_samples(episodes), self._rule(k))
+        self.adapted = sampler.policy.adapted
         return np.column_stack([figures["return"] for figures in self.diagnostics])
 
     def _rule(self, k: int) -> InnerRule:

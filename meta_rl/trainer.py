@@ -1,20 +1,24 @@
 """The training loop: sample, process, adapt, step."""
 
 import contextlib
+import copy
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from meta_rl.algos.base import MAMLAlgo
+from meta_rl.cluster.connection import check_installed
+from meta_rl.cluster.shards import RayShards
 from meta_rl.core import checkpoint, logger
-from meta_rl.core.checks import Count, InnerSteps, Natural, agreed, checked
+from meta_rl.core.checks import Count, InnerSteps, Natural, Width, agreed, checked
 from meta_rl.core.episodes import Arrays
-from meta_rl.core.errors import UserError
+from meta_rl.core.errors import EnvError, UserError, WorkerLost
 from meta_rl.core.formats import Row
+from meta_rl.core.inner import InnerRule
 from meta_rl.core.samples import Processed, TaskSamples
 from meta_rl.core.shards import Shard, Shards
 from meta_rl.core.threads import serial_kernels
@@ -25,11 +29,14 @@ from meta_rl.sim.family import Family
 from meta_rl.sim.protocol import env_name, has_tasks
 from meta_rl.stretches import join_carries
 
+MAX_LOSSES = 4  # in one iteration; then it is the work itself that kills them
+
 
 class Trainer:
     """Runs until `n_itr` iterations or `max_steps` env steps, whichever comes first.
 
-    `task` trains on that one task alone. `sess` is accepted for ProMP's scripts and not used.
+    `task` trains on that one task alone. `ray_workers` shares the tasks out among Ray actors, each
+    with `worker_threads` cores. `sess` is accepted for ProMP's scripts and not used.
     """
 
     @checked
@@ -48,7 +55,12 @@ class Trainer:
         task: Any = None,
         max_steps: Count | None = None,
         num_shards: Count = 1,
+        ray_workers: Natural = 0,
+        ray_address: str = "local",
+        worker_threads: Width = 1,
     ) -> None:
+        self.ray_workers, self.ray_address = ray_workers, ray_address
+        self.worker_threads = worker_threads
         self.algo, self.env, self.sampler, self.policy = algo, sampler.env, sampler, policy
         self.processor, self.task, self.num_shards = sample_processor, task, num_shards
         self.n_itr, self.max_steps = n_itr, max_steps
@@ -65,6 +77,8 @@ class Trainer:
 
     def _check(self) -> None:
         algo, sampler, processor = self.algo, self.sampler, self.processor
+        if self.ray_workers:
+            check_installed()
         if self.n_itr is None and self.max_steps is None:
             raise UserError("set n_itr or max_steps")
         if algo.policy is not self.policy or sampler.policy is not self.policy:
@@ -93,21 +107,41 @@ class Trainer:
 
     def train(self, callback: Callable[[Row], None] | None = None) -> None:
         """`callback` gets each iteration's log row, once that iteration is safely on disk."""
-        with contextlib.closing(self.make_shards()) as shards:
-            while self.progress < 1:
-                self.iterate(shards)
-                row = logger.dumpkvs()
-                self.save()
+        with contextlib.closing(self.iterations()) as rows:
+            for row in rows:
                 if callback:
                     callback(row)
 
+    def iterations(self) -> Generator[Row, None, None]:
+        """The same loop, for a caller who wants to hold it."""
+        with contextlib.closing(self.make_shards()) as shards:
+            while self.progress < 1:
+                self._iterate_despite_losses(shards)
+                row = logger.dumpkvs()
+                self.save()
+                yield row
+
+    def _iterate_despite_losses(self, shards: Shards) -> None:
+        before = copy.deepcopy(self.state_dict()) if self.ray_workers else {}
+        for _ in range(MAX_LOSSES):
+            try:
+                return self.iterate(shards)
+            except WorkerLost as loss:
+                logger.log(f"{loss}; repeating iteration {self.itr}")
+                self.load_state_dict(before)
+        raise EnvError(f"workers died {MAX_LOSSES} times in iteration {self.itr}; see log.txt")
+
     def make_shards(self) -> Shards:
-        tasks, count = self.sampler.num_tasks, min(self.num_shards, self.sampler.num_tasks)
-        if count == 1:
+        tasks = self.sampler.num_tasks
+        count = min(self.ray_workers or self.num_shards, tasks)
+        if count == 1 and not self.ray_workers:
             return Shards([Shard([], self.sampler)])
         shares = np.array_split(np.arange(tasks), count)
         samplers = [self.sampler.share(int(share[0]), len(share), self.policy) for share in shares]
-        return Shards([Shard([], sampler, rank) for rank, sampler in enumerate(samplers)])
+        shards = [Shard([], sampler, rank) for rank, sampler in enumerate(samplers)]
+        if self.ray_workers:
+            return RayShards(shards, self.ray_address, self.worker_threads)
+        return Shards(shards)
 
     @serial_kernels()
     def iterate(self, shards: Shards) -> None:
@@ -123,11 +157,13 @@ class Trainer:
                 sampled, figures = shards.sum(_sample, self.processor.holder)
             with watch("Time-SampleProc"):
                 figures |= self.processor.process(shards)
+            own = {key: figures.pop(key) for key in self.processor.columns}
             logger.log_figures(figures, f"Step_{k}-")
+            logger.log_figures(own)
             steps += sampled
             if k < self.num_inner_grad_steps:
                 with watch("Time-InnerStep"):
-                    shards.map(self.algo.adapt_shard)
+                    shards.map(_adapt, self.algo.rule)
         with watch("Time-OuterStep"):
             logger.logkvs(self.algo.update(shards))
         if self.sampler.steps_per_env:
@@ -193,6 +229,10 @@ def _sample(shard: Shard, holder: type[Processed]) -> tuple[int, logger.Figures]
     episodes = shard.sampler.obtain_samples()
     shard.stages.append(holder(episodes))
     return len(episodes.rewards), shard.sampler.figures
+
+
+def _adapt(shard: Shard, rule: InnerRule) -> None:
+    shard.sampler.policy.adapt(shard.latest, rule)
 
 
 class _Stopwatch:

@@ -105,6 +105,8 @@ class VALORProcessor(Relabeler):
     reaches `curriculum_threshold`, n contexts become min(⌊1.5 n + 1⌋, max_contexts).
     """
 
+    columns = ("DecoderAccuracy", "DecoderProbability", "NumContexts")
+
     @checked
     def __init__(
         self,

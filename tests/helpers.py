@@ -1,12 +1,17 @@
 """Tiny experiments, and a user's env, for the tests to share."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
+import pytest
 from gymnasium.spaces import Box
 
 from meta_rl.app.catalog import ALGORITHMS
+from meta_rl.app.cli import main
 from meta_rl.app.config import Config
 from meta_rl.app.experiment import Experiment
+from meta_rl.envs import FreePointEnv
 
 TINY = {
     "env": "MetaPointGoalEnv",
@@ -17,11 +22,24 @@ TINY = {
     "hidden_sizes": [5],
     "threads": 1,
 }
-META_ALGORITHMS = list(ALGORITHMS)
+SINGLE_TASK = ["vpg", "npg", "trpo", "ppo"]
+META_ALGORITHMS = [name for name in ALGORITHMS if name not in SINGLE_TASK]
+ONE = TINY | {"algo": "ppo", "env": "FreePointEnv", "rollouts_per_meta_task": 1}
+VALOR = ONE | {"method": "valor", "meta_batch_size": 8, "baseline": "LinearFeatureBaseline"}
+VALOR |= {"num_minibatches": 2, "max_epochs": 2, "decoder_steps": 2}
+ONE |= {"steps_per_env": 10, "critic_epochs": 1, "critic_minibatches": 2}
+GAIL = ONE | {"method": "gail", "expert": str(Path(__file__).parent / "data" / "point-expert.npz")}
 
 
 def build(**keys):
     return Experiment(Config(TINY | keys, set(keys))).trainer
+
+
+def command(*words):
+    """Runs the command line in this process. Returns its exit code."""
+    with pytest.raises(SystemExit) as stop:
+        main([str(word) for word in words])
+    return stop.value.code
 
 
 def trained(**keys):
@@ -32,7 +50,7 @@ def trained(**keys):
 
 
 def timeless(row):
-    return {key: value for key, value in row.items() if "Time" not in key}
+    return {key: value for key, value in row.items() if "Time" not in key and key != "elapsed"}
 
 
 def sample_stages(trainer):
@@ -81,3 +99,27 @@ class LineEnv(gymnasium.Env):
     def step(self, action):
         self.x = self.x + action
         return self.x, -abs(self.x[0] - self.goal), abs(self.x[0]) > 1, False, {"goal": self.goal}
+
+
+class CountingEnv(gymnasium.Env):
+    """The observation counts the steps, and each earns 1."""
+
+    observation_space = Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = Box(-1.0, 1.0, (1,), np.float64)
+
+    def __init__(self, fall_at=5):
+        self.fall_at = fall_at
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        self.count += 1
+        return np.full(1, self.count, float), 1.0, self.count == self.fall_at, False, {}
+
+
+class FallingPoint(FreePointEnv):
+    def transition(self, state, action, task, noise):
+        moved, reward, _ = super().transition(state, action, task, noise)
+        return moved, reward, moved[:, 0] < -0.05

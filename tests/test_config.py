@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+from helpers import GAIL, SINGLE_TASK
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ from meta_rl import UserError
 from meta_rl.app import catalog, config
 from meta_rl.app.experiment import Experiment, all_keys
 from meta_rl.experiments import presets
+from meta_rl.sim.protocol import has_tasks
 
 YAML = """base: point  # café
 learning_rate: 0.001
@@ -120,12 +122,15 @@ def test_a_new_length_replaces_the_presets():
     assert settings("paper/cheetah-dir", "max_steps=1e7")["n_itr"] is None
 
 
-@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("preset", [name for name in presets() if "loop" not in name])
 def test_every_algorithm_fits_every_preset(preset, monkeypatch):
-    env = catalog.make_env(config.load(preset).values["env"], {})
+    env = catalog.make_env(
+        "FreePointEnv" if preset == "gail" else config.load(preset).values["env"], {}
+    )
     monkeypatch.setattr(catalog, "make_env", lambda *_: env)  # compiling a model takes a while
-    for algo in catalog.ALGORITHMS:
-        assert settings(preset, f"algo={algo}")["algo"] == algo
+    expert = [f"expert={GAIL['expert']}", "env=FreePointEnv"] if preset == "gail" else []
+    for algo in catalog.ALGORITHMS if has_tasks(env) else SINGLE_TASK:
+        assert settings(preset, f"algo={algo}", *expert)["algo"] == algo
 
 
 def test_paper_presets_have_the_published_settings():

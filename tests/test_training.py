@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 import pytest
 import torch
-from helpers import META_ALGORITHMS, LineEnv, build, sample_stages, trained
+from helpers import GAIL, META_ALGORITHMS, ONE, VALOR, LineEnv, build, sample_stages, trained
 
 import meta_rl
 from meta_rl import Tester, UserError, logger
@@ -84,9 +84,33 @@ OPTIONS = {
     "target_outer_step": (1e-9, PENALTY),
     "task": ([1.0, 1.0], {}),
     "trainable_inner_step_size": (True, {}),
+    "steps_per_env": (4, ONE),
+    "max_epochs": (1, ONE),
+    "critic_sizes": ([3], ONE),
+    "critic_learning_rate": (0.1, ONE),
+    "critic_epochs": (2, ONE),
+    "critic_minibatches": (1, ONE),
+    "method": ("valor", {"algo": "ppo", "env": "FreePointEnv"}),
+    "expert": (GAIL["expert"].replace("expert.npz", "novice.npz"), GAIL),
+    "state_only": (True, GAIL),
+    "imitation_reward": ("logit", GAIL),
+    "absorbing": (False, GAIL | {"env": "helpers:FallingPoint"}),
+    "discriminator_sizes": ([3], GAIL),
+    "discriminator_learning_rate": (0.1, GAIL),
+    "discriminator_minibatches": (1, GAIL),
+    "gradient_penalty": (0, GAIL),
+    "max_contexts": (3, VALOR),
+    "embedding_size": (3, VALOR),
+    "k": (1, VALOR),
+    "initial_contexts": (3, VALOR),
+    "curriculum_threshold": (0, VALOR),
+    "decoder_size": (3, VALOR),
+    "decoder_learning_rate": (0.1, VALOR),
+    "decoder_steps": (1, VALOR),
 }
 # These say how to run or what to write, and have tests of their own.
 NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards"}
+NOT_LEARNING |= {"ray_workers", "ray_address", "worker_threads"}
 NOT_LEARNING |= {"format_strs", "snapshot_mode", "snapshot_gap"}
 
 

@@ -119,9 +119,6 @@ class MAMLAlgo:
 
     # What the Trainer calls
 
-    def adapt_shard(self, shard: Shard) -> None:
-        shard.sampler.policy.adapt(shard.latest, self.rule)
-
     def objective(self, shards: Shards) -> Objective:
         if self.exploration:
             self.final_rewards = shards.sum(_final_rewards)

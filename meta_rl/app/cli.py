@@ -1,5 +1,6 @@
 """The `meta-rl` command. Each command imports what it needs, so that `--help` is instant."""
 
+import os
 import signal
 import sys
 from collections.abc import Mapping
@@ -112,6 +113,66 @@ def offline(
     from meta_rl.app.offline import OfflineRun
 
     display.offline(OfflineRun.create(dataset, parse_overrides(overrides or []), out))
+
+
+@app.command()
+def sweep(
+    config: Annotated[str, typer.Argument(help="A preset, or a YAML or JSON file.")],
+    out: Annotated[Path, typer.Option(help="Gets a folder for each run.")],
+    choices: Annotated[list[str] | None, typer.Argument(metavar="[KEY=A,B,...]...")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A cluster's HOST:PORT, or local.")
+    ] = None,
+) -> None:
+    """Train every combination of the choices. The same command again finishes what is left."""
+    from meta_rl.app.config import parse_overrides
+    from meta_rl.app.sweeps import Sweep
+
+    if not display.sweep(Sweep(config, parse_overrides(choices or [], "[{}]"), out), ray):
+        raise typer.Exit(1)
+
+
+@app.command()
+def plot(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")
+    ],
+    out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("plot.png"),
+    x: Annotated[str, typer.Option(help="steps, time or iterations.")] = "steps",
+    column: Annotated[
+        list[str] | None, typer.Option(help="A column of progress.csv, in place of the return.")
+    ] = None,
+    adaptation: Annotated[
+        bool, typer.Option("--adaptation", help="Add the curves of `meta-rl test`.")
+    ] = False,
+) -> None:
+    """Draw learning curves, grouped by the settings that differ, with intervals over seeds."""
+    from meta_rl.app.curves import plot_runs
+
+    plot_runs(folders, out, x, column or [], adaptation)
+    display.out.print(f"Wrote {out}")
+
+
+@app.command()
+def video(
+    folder: Folder,
+    out: Annotated[
+        Path | None, typer.Option(help="An .mp4 or .gif file. Default: DIR/video.mp4.")
+    ] = None,
+    task: Annotated[int, typer.Option(min=0, max=999, help="Which of the unseen tasks.")] = 0,
+    steps: Annotated[int | None, typer.Option(min=0, max=10_000, help="Inner steps.")] = None,
+    size: Annotated[int, typer.Option(min=64, max=1024, help="Each side's pixels.")] = 320,
+    deterministic: Deterministic = False,
+) -> None:
+    """Film one task before and after adaptation, side by side, without a screen."""
+    if sys.platform == "linux":
+        os.environ.setdefault("MUJOCO_GL", "osmesa")  # read when MuJoCo is first imported
+    from meta_rl.app.runs import Run
+    from meta_rl.app.videos import film
+
+    out = out or folder / "video.mp4"
+    film(Run.open(folder, {"meta_batch_size": task + 1}), out, steps, size, deterministic)
+    display.out.print(f"Wrote {out}")
 
 
 @app.command("list")

@@ -84,11 +84,13 @@ def read_file(path: Path) -> Values:
     return values
 
 
-def parse_overrides(words: Sequence[str]) -> Values:
+def parse_overrides(words: Sequence[str], form: str = "{}") -> Values:
+    """KEY=VALUE words. With `form="[{}]"` each value is a list of comma-separated choices."""
     for word in words:
         if not re.match(r"[^=]+=.", word, re.DOTALL):
             raise UserError(f"expected KEY=VALUE, not {word!r}")
-    return _unique((word.partition("=")[0], _parse(word.partition("=")[2], word)) for word in words)
+    pairs = (word.split("=", 1) for word in words)
+    return _unique((key, _parse(form.format(text), f"{key}={text}")) for key, text in pairs)
 
 
 def layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> Values:
@@ -99,6 +101,13 @@ def layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> Values:
     return {key: value for key, value in below.items() if key not in stale} | dict(above)
 
 
+def plain(value: Any) -> Any:
+    """The name of a class or function that ProMP's `ClassEncoder` wrote; anything else as it is."""
+    if isinstance(value, dict) and set(value) in ({"$class"}, {"function"}):
+        return str(*value.values()).rpartition(".")[2]
+    return value
+
+
 def _from_promp(values: Values, notices: list[str]) -> Values:
     """Translates what ProMP's own scripts write. Names are looked up, never imported."""
     epochs = {"num_promp_steps", "max_epochs"} if "clip_outer" in values else {"num_promp_steps"}
@@ -107,9 +116,7 @@ def _from_promp(values: Values, notices: list[str]) -> Values:
         for key, value in values.items()
         if key != "scope"  # a TensorFlow name
     )
-    for key, value in values.items():
-        if isinstance(value, dict) and set(value) in ({"$class"}, {"function"}):
-            values[key] = str(*value.values()).rpartition(".")[2]
+    values = {key: plain(value) for key, value in values.items()}
     label = values.get("algo")
     if isinstance(label, str) and label != label.lower() and ":" not in label:
         notices.append(f"ignoring the label algo={values.pop('algo')}, as ProMP does; use algo=")

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
-from rich.table import Table
+from rich.table import Column, Table
 
 if TYPE_CHECKING:
     from meta_rl.app.offline import OfflineRun
     from meta_rl.app.runs import Run
+    from meta_rl.app.sweeps import Sweep
 
 # Without markup, brackets in a user's path or value stay as they are.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -21,7 +22,7 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 
 def table(columns: list[str], rows: list[list[Any]]) -> None:
-    shown = Table(*columns, box=None, pad_edge=False)
+    shown = Table(*(Column(name, overflow="fold") for name in columns), box=None, pad_edge=False)
     for row in rows:
         shown.add_row(*map(str, row))
     out.print(shown)
@@ -95,3 +96,20 @@ def offline(run: "OfflineRun") -> None:
             "purely offline. The scores above are from fresh episodes."
         )
     out.print(f"The results are in {run.folder / 'results.json'}")
+
+
+def sweep(grid: "Sweep", ray: str | None) -> bool:
+    """A line as each run ends, then the table. Returns whether all of them finished."""
+    for notice in grid.notices:
+        err.print(f"note: {notice}")
+    out.print(f"{len(grid.runs)} runs in {grid.out}, {len(grid.unfinished)} still to train")
+    try:
+        rows = grid.run(ray, lambda name, error: out.print(f"{name}: {error or 'finished'}"))
+    except KeyboardInterrupt:
+        err.print("Stopped. The same command goes on from here.")
+        raise
+    columns = list({key: None for row in rows for key in row})
+    cells = [[row.get(key, "") for key in columns] for row in rows]
+    table(columns, [[f"{c:.1f}" if isinstance(c, float) else c for c in row] for row in cells])
+    out.print(f"Next: meta-rl plot {shlex.quote(str(grid.out))}")
+    return all(row["status"] == "finished" for row in rows)

@@ -103,6 +103,8 @@ class Experiment(Builder):
         parts["sample_processor"] = self._relabeled(self._processor(algo), env)
         unfit = ["num_inner_grad_steps"] if algo.single_task else []
         self.trainer: Trainer = self._build(Trainer, unfit, **parts)
+        if not self.trainer.ray_workers:
+            del self.settings["ray_address"], self.settings["worker_threads"]
         self._drop_unused(f"algo={run['algo']} on {run['env']}")
         if run["algo"] in catalog.ALGORITHMS and not algo.single_task:
             self._note_misnomer(published)

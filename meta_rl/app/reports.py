@@ -21,10 +21,9 @@ def interval(values: np.ndarray) -> str:
 
 
 def adaptation(run: Run, steps: int | None, rates: Rates | None, deterministic: bool) -> None:
-    """The return after each inner step. A pooled policy is fine-tuned by one, unless told."""
+    """The return after each inner step."""
     trainer, family = run.trainer, has_tasks(run.trainer.env.unwrapped)
-    if steps is None:
-        steps = int(family) if trainer.algo.single_task else trainer.num_inner_grad_steps
+    steps = run.default_steps if steps is None else steps
     returns = run.test(steps, rates, deterministic)
     plot = run.folder / "test" / "adaptation.png"
     plots.plot_adaptation(returns, run.experiment.settings["env"], plot)

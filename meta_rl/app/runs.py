@@ -1,6 +1,7 @@
 """Run folders: starting, resuming and testing a run."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,14 @@ from meta_rl.core.threads import get_threads
 from meta_rl.datasets.dataset import Dataset
 from meta_rl.datasets.files import load_dataset, save_dataset
 from meta_rl.datasets.recording import record
-from meta_rl.sim.protocol import Env
+from meta_rl.sim.protocol import Env, has_tasks
 from meta_rl.tester import Tester
 from meta_rl.trainer import Trainer
 
 EXPERT = "expert.npz"
 EXPERT_EPISODES = 10
 RESUME_KEYS = {"n_itr", "max_steps", "threads", "num_shards", "parallel", "envs_per_task"}
+RESUME_KEYS |= {"ray_workers", "ray_address", "worker_threads"}
 
 
 class Run:
@@ -39,9 +41,13 @@ class Run:
         cls, source: str | Path, overrides: Mapping[str, Any] | None = None, out: Path | None = None
     ) -> "Run":
         """A new run of a preset or config file. Nothing is written until all of it is valid."""
-        experiment = Experiment(config.load(source, overrides), find_expert)
+        name = Path(source).stem if Path(source).suffix else str(source)
+        return cls.start(Experiment(config.load(source, overrides), find_expert), out, name)
+
+    @classmethod
+    def start(cls, experiment: Experiment, out: Path | None, name: str = "run") -> "Run":
         params = experiment.to_json()
-        folder = folders.claim(out, Path(source).stem if Path(source).suffix else str(source))
+        folder = folders.claim(out, name)
         if experiment.expert:  # so that the run outlives its source
             save_dataset(experiment.expert, folder / EXPERT)
         write_text(folder / "params.json", params)
@@ -67,14 +73,24 @@ class Run:
         return run
 
     def train(self, callback: Callable[[Row], None] | None = None) -> None:
-        """Trains to the end. Log rows past the checkpoint are from a lost iteration, and go."""
+        """Trains to the end. `callback` gets each row of the log, once it is on disk."""
+        with self._logging():
+            self.trainer.train(callback)
+
+    def iterations(self) -> Iterator[Row]:
+        with self._logging():
+            yield from self.trainer.iterations()
+
+    @contextlib.contextmanager
+    def _logging(self) -> Iterator[None]:
+        """Log rows past the checkpoint are from a lost iteration, and go."""
         settings = self.experiment.settings
         options = {key: settings[key] for key in ("format_strs", "snapshot_mode", "snapshot_gap")}
         with folders.locked(self.folder):
             write_text(self.folder / "params.json", self.experiment.to_json())
             logger.configure(self.folder, **options, keep_rows=self.trainer.itr)
             try:
-                self.trainer.train(callback)
+                yield
             finally:
                 logger.configure()
 
@@ -83,6 +99,13 @@ class Run:
         if not self.trainer.itr:
             raise UserError(f"{self.folder} has no checkpoint yet: run `meta-rl resume` on it")
         return self.trainer
+
+    @property
+    def default_steps(self) -> int:
+        """Inner steps to test with: as in training, or one to fine-tune a pooled policy."""
+        if self.trainer.algo.single_task:
+            return int(has_tasks(self.trainer.env.unwrapped))
+        return self.trainer.num_inner_grad_steps
 
     def collect(self, episodes: int, deterministic: bool = False) -> Dataset:
         """Fresh episodes of the policy, with no adaptation."""
@@ -100,9 +123,8 @@ class Run:
     ) -> np.ndarray:
         """Returns [tasks, steps + 1] on unseen tasks, also written to `test/adaptation.csv`."""
         tester = self.tester(steps, inner_lr, deterministic)
-        logger.configure(format_strs=())
-        returns = tester.train()
-        logger.configure()
+        with logger.silenced():
+            returns = tester.train()
         rows = [
             {"task": task, "step": step} | {key: float(v[task]) for key, v in figures.items()}
             for task in range(len(returns))

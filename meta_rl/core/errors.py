@@ -21,6 +21,10 @@ class TrainingDiverged(FloatingPointError):
         return f"{self.args[0]} is not finite; try a smaller inner_lr or learning_rate"
 
 
+class WorkerLost(EnvError):
+    """A remote shard died, and its samples with it. A fresh one has taken its place."""
+
+
 def unknown(kind: str, name: object, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among `choices`, with the nearest one."""
     options = sorted(choices)

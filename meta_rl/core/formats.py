@@ -74,6 +74,11 @@ def read_csv(path: Path) -> list[Row]:
         return list(csv.DictReader(file))
 
 
+def read_log(path: Path) -> list[Row]:
+    """The whole rows of a log that may still be growing."""
+    return [row for row in read_csv(path) if None not in row.values()]
+
+
 class Csv(Format):
     """Columns keep the order in which they first appeared; the header grows when needed."""
 

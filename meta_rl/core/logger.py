@@ -110,6 +110,17 @@ def captured() -> Iterator[Row]:
         _current.row = kept
 
 
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Nothing that a block logs is shown or written."""
+    global _current
+    kept, _current = _current, _Logger(formats=[])
+    try:
+        yield
+    finally:
+        _current = kept
+
+
 def save_itr_params(itr: int, params: Mapping[str, Any], final: bool = False) -> None:
     """Pickles a snapshot, if the snapshot mode asks for one. The final iteration always does."""
     mode = _current.snapshot_mode

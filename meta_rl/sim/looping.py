@@ -2,11 +2,7 @@
 
 import contextlib
 import copy
-import os
 import reprlib
-import signal
-import threading
-import time
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,10 +10,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 from gymnasium import spaces
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool
 
 from meta_rl.core.episodes import Arrays, Ending, concatenate
 from meta_rl.core.errors import EnvError, UserError
+from meta_rl.core.processes import new_worker
 from meta_rl.core.seeding import seed_globals, stream, undisturbed
 from meta_rl.sim.protocol import Env, EnvBatch, Step, draw_tasks, env_name, has_tasks
 
@@ -141,17 +138,6 @@ class LoopBatch(EnvBatch):
 _local: LoopBatch  # a worker's own copies
 
 
-def _start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
-
-    def exit_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
 def _build(env: Env, size: int) -> None:
     global _local
     _local = LoopBatch(env, size)
@@ -169,10 +155,7 @@ class WorkerBatch(EnvBatch):
     def __init__(self, env: Env, size: int, workers: int) -> None:
         self.name, self.size = env_name(env), size
         self.bounds = np.linspace(0, size, min(workers, size) + 1).astype(int)
-        self.pools = [
-            ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),))
-            for _ in self.bounds[1:]
-        ]
+        self.pools = [new_worker() for _ in self.bounds[1:]]
         sizes = np.diff(self.bounds)
         self._wait([pool.submit(_build, env, n) for pool, n in zip(self.pools, sizes, strict=True)])
 

@@ -93,6 +93,11 @@ class MujocoFamily(Family):
     def dt(self) -> float:
         return self.model.opt.timestep * self.frame_skip
 
+    @property
+    def qpos(self) -> np.ndarray:
+        """The pose of the env as `reset` and `step` have left it."""
+        return self._single.sims.qpos[0].copy()  # type: ignore[attr-defined]
+
     def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
         """[n, nq + nv]"""
         noise = rng.uniform(-self.reset_noise, self.reset_noise, (n, self.model.nq))

@@ -1,0 +1,20 @@
+"""The actor. It imports no torch, so it answers as soon as it has been placed."""
+
+import pickle
+from typing import Any
+
+import cloudpickle
+
+from meta_rl.cluster.files import Files, move_in
+
+
+class Worker:
+    shard: Any
+
+    def __init__(self, files: Files) -> None:
+        move_in(files)
+
+    def call(self, order: bytes) -> bytes:
+        """Orders are pickled by hand, so that they are opened after the user's files are here."""
+        function, args = pickle.loads(order)
+        return cloudpickle.dumps(function(self, *args))
