@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/meta-rl train cheetah-dir --out $$out && $(BIN)/meta-rl test $$out
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

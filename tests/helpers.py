@@ -1,5 +1,8 @@
 """Tiny experiments, and a user's env, for the tests to share."""
 
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import gymnasium
@@ -40,6 +43,19 @@ def command(*words):
     with pytest.raises(SystemExit) as stop:
         main([str(word) for word in words])
     return stop.value.code
+
+
+def start(*words):
+    """The command line as a process of its own."""
+    words = [sys.executable, "-m", "meta_rl", *map(str, words)]
+    return subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def trained(**keys):

@@ -87,8 +87,8 @@ def on_cluster(
 
 def _train_away(files: Files, stored: Files, keys: Values) -> Iterator[Files]:
     yield {}  # it has been placed
-    move_in(files)
-    folder = Path(tempfile.mkdtemp(dir="."))
+    home = move_in(files)
+    folder = Path(tempfile.mkdtemp(dir=home))
     write_folder(folder, stored)
 
     def news() -> Files:
@@ -104,4 +104,4 @@ def _train_away(files: Files, stored: Files, keys: Values) -> Iterator[Files]:
                 synced = time.monotonic()
     finally:
         yield news()  # a failed run's log comes back too
-        shutil.rmtree(Path.cwd())
+        shutil.rmtree(home)

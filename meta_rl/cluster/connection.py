@@ -41,6 +41,7 @@ def confined() -> Iterator[Any]:
         # A head that finds this file does not ask the clouds' metadata servers where it is.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         moved = {"HOME": home, "PYTHONUSERBASE": site.getuserbase(), LOOPBACK: "0"}
+        moved["RAY_BACKEND_LOG_LEVEL"] = "error"
         with mock.patch.dict(os.environ, SILENT | moved):
             ray = import_extra("ray", "ray")
             if ray._private.ray_constants.ENABLE_RAY_CLUSTER:

@@ -1,9 +1,7 @@
 """Files that travel as bytes, since nodes may share no disk with us."""
 
-import atexit
 import importlib
 import os
-import shutil
 import site
 import sys
 import sysconfig
@@ -48,11 +46,11 @@ def users_files(models: Iterable[str | Path | None] = ()) -> Files:
     return files
 
 
-def move_in(files: Files) -> None:
+def move_in(files: Files) -> Path:
     """On a worker: makes the user's files the current folder."""
     folder = Path(tempfile.mkdtemp(prefix="meta-rl-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     write_folder(folder, files)
     os.chdir(folder)
     sys.path.append(str(folder))  # last, so that a package which the node has stays whole
     importlib.invalidate_caches()
+    return folder

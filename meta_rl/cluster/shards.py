@@ -69,8 +69,12 @@ class RayShards(Shards):
         return [pickle.loads(answer) for answer in answers]
 
     def _dismiss(self, ranks: Sequence[int] | None = None) -> None:
-        for rank in ranks or self.actors:
-            self.ray.kill(self.actors[rank])
+        actors = [self.actors[rank] for rank in ranks or self.actors]
+        self.ray.wait(
+            [actor.leave.remote() for actor in actors], num_returns=len(actors), timeout=2
+        )
+        for actor in actors:
+            self.ray.kill(actor)
 
     def close(self) -> None:
         self.stack.close()

@@ -1,6 +1,7 @@
 """The actor. It imports no torch, so it answers as soon as it has been placed."""
 
 import pickle
+import shutil
 from typing import Any
 
 import cloudpickle
@@ -12,7 +13,10 @@ class Worker:
     shard: Any
 
     def __init__(self, files: Files) -> None:
-        move_in(files)
+        self.folder = move_in(files)
+
+    def leave(self) -> None:
+        shutil.rmtree(self.folder)
 
     def call(self, order: bytes) -> bytes:
         """Orders are pickled by hand, so that they are opened after the user's files are here."""
