@@ -14,7 +14,13 @@ PRESETS: Presets = {
         "discount": 0.95,
         "gae_lambda": 0.9,
         "output_gain": 0.3,
-        "learning_rate_decay": 0.99,
+        "trainable_inner_step_size": True,
+        "learning_rate_decay": 0.993,
+    },
+    "cheetah-dir-best": {
+        "base": "cheetah-dir",
+        "max_steps": 5_984_000,  # the last whole iteration within 6M
+        "learning_rate_decay": 0.995,
     },
     "cheetah-params": {"base": "hopper-params", "env": "HalfCheetahRandParamsEnv"},
     "paper/cheetah-dir": {"env": "HalfCheetahRandDirecEnv"},

@@ -32,7 +32,7 @@ def relative_errors(seed: int = 0) -> dict[str, tuple[float, float]]:
     theta = torch.tensor(rng.normal(size=len(policy.params)))
 
     def logits(params: Tensor) -> Tensor:  # [s, a]
-        return policy.distribution(params[None], one_hot[None]).logits[0]
+        return policy.distribution(params[None], one_hot[None])._asdict()["logits"][0]
 
     def true_loss(params: Tensor) -> Tensor:
         """Minus the expected return from state 0, by dynamic programming."""

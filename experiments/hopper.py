@@ -15,7 +15,13 @@ PRESETS: Presets = {
         "discount": 0.995,
         "gae_lambda": 0.97,
         "output_gain": 0.1,
+        "trainable_inner_step_size": True,
         "learning_rate_decay": 0.98,
+    },
+    "hopper-params-best": {
+        "base": "hopper-params",
+        "max_steps": 4_000_000,
+        "learning_rate_decay": 0.99,
     },
     "paper/hopper-params": {
         "env": "HopperRandParamsEnv",

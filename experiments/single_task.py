@@ -6,8 +6,21 @@ PRESETS: Presets = {
     # The settings come with the algo's name, so these suit any env.
     **{algo: {"algo": algo, "env": "CartPole-v1"} for algo in ("ppo", "vpg", "npg", "trpo")},
     "ppo-cheetah": {"base": "ppo", "env": "HalfCheetah-v5"},
-    "ppo-hopper": {"base": "ppo", "env": "Hopper-v5"},
-    "ppo-walker": {"base": "ppo", "env": "Walker2d-v5"},
+    "ppo-walker": {
+        "base": "ppo",
+        "env": "Walker2d-v5",
+        "steps_per_env": 128,
+        "num_minibatches": 8,
+        "critic_minibatches": 8,
+        "learning_rate": 1e-3,
+        "learning_rate_decay": 0.9955,
+    },
+    "ppo-hopper": {
+        "base": "ppo-walker",
+        "env": "Hopper-v5",
+        "discount": 0.995,  # at 0.99 it trades an earlier fall for speed
+        "entropy_bonus": 0.003,
+    },
     "gail": {"base": "ppo", "env": "Hopper-v5", "method": "gail", "max_steps": 2_000_000},
     "valor-point": {
         "algo": "ppo",

@@ -3,6 +3,11 @@
 from meta_rl.experiments import Presets
 
 PRESETS: Presets = {
+    "walker-params": {
+        "base": "hopper-params-best",
+        "env": "Walker2DRandParamsEnv",
+        "max_steps": 10_000_000,
+    },
     "paper/walker-dir": {"env": "Walker2DRandDirecEnv"},
     "paper/walker-vel": {"env": "Walker2DRandVelEnv"},
     "paper/walker-params": {"base": "paper/hopper-params", "env": "Walker2DRandParamsEnv"},

@@ -19,6 +19,7 @@ _HOMES = {
     "app.runs": ["Run", "load_policy"],
     "app.sweeps": ["Sweep"],
     "baselines": ["Baseline", "LinearFeatureBaseline", "LinearTimeBaseline", "ZeroBaseline"],
+    "core.devices": ["set_device"],
     "core.errors": ["EnvError", "TrainingDiverged", "UserError"],
     "core.portable": ["restore"],
     "core.seeding": ["set_seed"],

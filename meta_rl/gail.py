@@ -82,7 +82,7 @@ class GAILProcessor(Relabeler):
         discriminator_sizes: Sizes = (64, 64),
         discriminator_learning_rate: Positive = 1e-3,
         discriminator_minibatches: Count = 16,
-        gradient_penalty: NonNegative = 1.0,
+        gradient_penalty: NonNegative = 0.05,
     ) -> None:
         super().__init__(processor)
         if absorbing and processor.discount == 1:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from meta_rl.core.checks import Count, Positive, Sizes, agreed, checked
+from meta_rl.core.devices import placed
 from meta_rl.core.distributions import Categorical, Distribution, Gaussian
 from meta_rl.core.episodes import Arrays
 from meta_rl.core.errors import UserError
@@ -90,7 +91,8 @@ class Policy(Portable):
                 "call switch_to_pre_update() first"
             )
         params = self.params[None] if self.adapted is None else self.adapted
-        policy = self.distribution(params, self.tensor(observations))
+        found = self.distribution(placed(params), placed(self.tensor(observations)))
+        policy = self.family(*(field.cpu() for field in found))
         infos = {key: value.expand(noise.shape).numpy() for key, value in policy._asdict().items()}
         return policy.sample(self.tensor(noise)).numpy(), infos
 
@@ -128,7 +130,7 @@ class Policy(Portable):
     def stage(self, params: Tensor, samples: Processed, items: np.ndarray) -> Stage:
         """Some of `samples`, seen through params [tasks or 1, params]."""
         batch = samples.batch(items, self.family, params.dtype)
-        params = params.expand(len(batch.weights), -1)
+        params = placed(params).expand(len(batch.weights), -1)
         return Stage(params, self.distribution(params, batch.observations), batch)
 
     def adapt(self, samples: Processed, rule: InnerRule) -> None:
@@ -141,7 +143,7 @@ class Policy(Portable):
         def step(tasks: np.ndarray) -> Tensor:
             params = start[tasks].requires_grad_()
             gradient = rule.gradient(self.stage(params, samples, tasks), second_order=False)
-            return rule.step(params.detach(), gradient)
+            return rule.step(params.detach(), gradient.cpu())
 
         self.adapted = torch.cat(thread_map(step, samples.chunks()))
 

@@ -15,6 +15,7 @@ from meta_rl.cluster.connection import check_installed
 from meta_rl.cluster.shards import RayShards
 from meta_rl.core import checkpoint, logger
 from meta_rl.core.checks import Count, InnerSteps, Natural, Width, agreed, checked
+from meta_rl.core.devices import get_device
 from meta_rl.core.episodes import Arrays
 from meta_rl.core.errors import EnvError, UserError, WorkerLost
 from meta_rl.core.formats import Row
@@ -79,6 +80,8 @@ class Trainer:
         algo, sampler, processor = self.algo, self.sampler, self.processor
         if self.ray_workers:
             check_installed()
+            if get_device() != "cpu":
+                raise UserError("Ray workers compute on the CPU: use device=cpu with ray_workers")
         if self.n_itr is None and self.max_steps is None:
             raise UserError("set n_itr or max_steps")
         if algo.policy is not self.policy or sampler.policy is not self.policy:

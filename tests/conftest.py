@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import torch
 from hypothesis import settings
@@ -14,7 +16,11 @@ def clean_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     meta_rl.set_seed(0)
     meta_rl.set_threads(1)
+    meta_rl.set_device("cpu")
     meta_rl.logger.configure(format_strs=())
+    handler = signal.getsignal(signal.SIGTERM)  # the command line replaces it
+    yield
+    signal.signal(signal.SIGTERM, handler)
 
 
 @pytest.fixture

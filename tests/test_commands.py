@@ -6,17 +6,16 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, timeless
+from helpers import TINY, eventually, timeless
 
 from meta_rl import Run
-from meta_rl.app import cli, runs
+from meta_rl.app import cli, folders
 from meta_rl.core import checkpoint
 from meta_rl.core.formats import read_csv
 
@@ -33,9 +32,7 @@ def command(capsys):
             cli.main(list(words))
         return stop.value.code, "".join(capsys.readouterr())
 
-    handler = signal.getsignal(signal.SIGTERM)
-    yield run
-    signal.signal(signal.SIGTERM, handler)
+    return run
 
 
 def outcome(folder):
@@ -153,7 +150,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(command):
 
 def test_damaged_later_and_busy_runs_are_refused(command):
     command("train", "tiny.json", "--out", "run")
-    with runs.locked(Path("run")):
+    with folders.locked(Path("run")):
         assert "another command is using run" in command("resume", "run", "n_itr=3")[1]
     path = Path("run/checkpoint.pt")
     whole = path.read_bytes()
@@ -208,13 +205,6 @@ if __name__ == "__main__":
 """
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
     return bool(state.strip()) and not state.strip().startswith("Z")
@@ -233,7 +223,7 @@ def test_a_stopped_run_leaves_no_worker_and_resumes_exactly(command, stop):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
-        wait_for(lambda: Path("run/checkpoint.pt").exists() or process.poll() is not None)
+        eventually(lambda: Path("run/checkpoint.pt").exists() or process.poll() is not None)
         (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)  # Ctrl-C hits them all
         said = process.communicate(timeout=60)[1]
     finally:
@@ -242,7 +232,7 @@ def test_a_stopped_run_leaves_no_worker_and_resumes_exactly(command, stop):
         assert (process.returncode, said) == (130, "Stopped. To go on: meta-rl resume run\n")
     pids = [path.stem for path in Path().glob("*.pid")]
     assert len(pids) == 3
-    wait_for(lambda: not any(map(alive, pids)))
+    eventually(lambda: not any(map(alive, pids)))
 
     params = Path("run/params.json")
     params.write_text(params.read_text().replace("__main__:Marking", "helpers:LineEnv"))

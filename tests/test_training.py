@@ -71,6 +71,7 @@ OPTIONS = {
     "obs_alpha": (0.9, NORMALIZED | {"n_itr": 3}),
     "output_gain": (0.1, {}),
     "output_nonlinearity": ("tanh", {}),
+    "physics": ("fast", {"env": "HopperRandParamsEnv"}),
     "positive_adv": (True, {}),
     "reg_coeff": (10.0, {}),
     "return_baseline": ("ZeroBaseline", {"algo": "vpg-dice"}),
@@ -110,7 +111,7 @@ OPTIONS = {
 }
 # These say how to run or what to write, and have tests of their own.
 NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards"}
-NOT_LEARNING |= {"ray_workers", "ray_address", "worker_threads"}
+NOT_LEARNING |= {"ray_workers", "ray_address", "worker_threads", "device"}
 NOT_LEARNING |= {"format_strs", "snapshot_mode", "snapshot_gap"}
 
 

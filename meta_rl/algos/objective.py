@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import grad
 
+from meta_rl.core.devices import placed
 from meta_rl.core.errors import TrainingDiverged
 from meta_rl.core.shards import Minibatch, Shard, Shards
 
@@ -57,7 +58,7 @@ def _shard_sum(
     @torch.enable_grad()
     def chunk(items: np.ndarray) -> tuple[Any, ...]:
         sums = quantity(algo, shard, items, params.detach().requires_grad_(), *args)
-        return len(items), *(total.detach().numpy() for total in sums)
+        return len(items), *(total.numpy(force=True) for total in sums)
 
     return shard.sum_chunks(chunk, minibatch)
 
@@ -90,7 +91,7 @@ def _kl_hessian_product(
     """
     *inner, last = algo.unroll(params, shard.stages, items, exact=True)
     (_, rule), (tangent, rule_tangent) = algo.split(params.detach()), algo.split(vector)
-    tangent = tangent.expand_as(last.params)
+    tangent = placed(tangent).expand_as(last.params)
     for stage in inner:  # J v, by differentiating θ − α ⊙ g along v
         if not algo.first_order:
             (curved,) = grad(stage.gradient, stage.params, tangent, retain_graph=True)

@@ -13,6 +13,7 @@ from meta_rl.algos.base import MAMLAlgo
 from meta_rl.app.config import Values, layered
 from meta_rl.baselines import Baseline
 from meta_rl.core.errors import UserError, unknown
+from meta_rl.sim.physics import MujocoFamily
 from meta_rl.sim.protocol import Env, has_tasks
 
 # The settings that all of the ProMP paper's experiments share.
@@ -135,3 +136,8 @@ def make_env(name: str, arguments: Values) -> Env:
         return gymnasium.make(name, disable_env_checker=True, **arguments)
     except (TypeError, ImportError, gymnasium.error.Error) as error:
         raise UserError(f"cannot make {name} with env_args={arguments}: {error}") from None
+
+
+def speed_up(env: Env) -> bool:
+    """Gives the env `physics=fast`, and says whether it has any."""
+    return isinstance(env, MujocoFamily) and env.use_fast_physics().fast_physics

@@ -69,13 +69,16 @@ def test(
         str | None, typer.Option(help="A rate for each step, such as 0.5,0.25. The last repeats.")
     ] = None,
     deterministic: Deterministic = False,
+    physics: Annotated[
+        str | None, typer.Option(help="published or fast. Default: as in training.")
+    ] = None,
 ) -> None:
     """Score a run's policy, and adapt it to tasks that training never saw."""
     from meta_rl.app import reports
     from meta_rl.app.runs import Run
     from meta_rl.core.checks import Rates, convert
 
-    run = Run.open(folder, {"meta_batch_size": tasks})
+    run = Run.open(folder, {"meta_batch_size": tasks} | ({"physics": physics} if physics else {}))
     rates = convert("--inner-lr", Rates, inner_lr) if inner_lr else None
     reports.adaptation(run, steps, rates, deterministic)
     if run.experiment.settings["method"] == "valor":

@@ -29,7 +29,7 @@ AXES = {
 # What says how a run was carried out, not what it learns.
 IGNORED = {"seed", "threads", "parallel", "envs_per_task", "num_shards", "format_strs", "n_itr"}
 IGNORED |= {"max_steps", "snapshot_mode", "snapshot_gap", "ray_workers", "ray_address"}
-IGNORED |= {"worker_threads", "exp_name"}
+IGNORED |= {"worker_threads", "exp_name", "device"}
 Curve = tuple[np.ndarray, np.ndarray]
 
 
@@ -123,7 +123,8 @@ def _band(axes: Axes, curves: Sequence[Curve | None], **style: Any) -> None:
     first, last = max(x[0] for x, _ in known), min(x[-1] for x, _ in known)
     grid = np.unique(np.clip(known[0][0], min(first, last), last))
     values = np.array([np.interp(grid, *curve) for curve in known])  # [seeds, points]
-    axes.plot(grid, values.mean(0), **{"marker": "o" if len(grid) < 2 else None} | style)
+    style.setdefault("marker", "o" if len(grid) < 2 else None)
+    axes.plot(grid, values.mean(0), **style)
     if len(known) > 1:
         axes.fill_between(grid, *bootstrap_interval(values), color=style["color"], alpha=0.18, lw=0)
 
@@ -150,7 +151,7 @@ def plot_runs(
         raise UserError("none of these runs has been tested: run `meta-rl test` on them first")
     envs = defaultdict(list)
     for log in logs:
-        envs[str(log.settings.get("env", ""))].append(log)
+        envs[plots.env_title(log.settings)].append(log)
     width = max(len(columns), 1) + adaptation
     figure = Figure(figsize=(5 * width, 3.4 * len(envs)), layout="constrained")
     rows = figure.subplots(len(envs), width, squeeze=False)

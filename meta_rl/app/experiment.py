@@ -9,6 +9,7 @@ from meta_rl.app import catalog
 from meta_rl.app.config import Config, Values, layered
 from meta_rl.app.keys import Builder, Parameters, keys_of
 from meta_rl.core.checks import Count, Natural, Width
+from meta_rl.core.devices import Device, set_device
 from meta_rl.core.errors import UserError, import_extra
 from meta_rl.core.logger import FormatNames, SnapshotMode
 from meta_rl.core.seeding import set_seed
@@ -42,6 +43,7 @@ POLICIES = {
 def run_keys(
     env: str,
     env_args: dict[str, Any] | None = None,
+    physics: Literal["published", "fast"] = "published",
     algo: str = "promp",
     method: Literal["gail", "valor"] | None = None,
     expert: str | None = None,
@@ -49,6 +51,7 @@ def run_keys(
     return_baseline: str | None = None,
     seed: Natural = 1,
     threads: Width | None = None,
+    device: Device = "cpu",
     format_strs: FormatNames = ("log", "csv"),
     snapshot_mode: SnapshotMode = "last",
     snapshot_gap: Count = 1,
@@ -86,7 +89,10 @@ class Experiment(Builder):
 
         set_seed(run["seed"])
         set_threads(run["threads"])
+        set_device(run["device"])
         env = catalog.make_env(run["env"], run["env_args"] or {})
+        if run["physics"] == "fast" and not catalog.speed_up(env):
+            del self.settings["physics"]
         published = catalog.algorithm_settings(run["algo"], env)
         self._given = layered(published, self._given)
         if method == "valor":

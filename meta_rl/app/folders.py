@@ -19,6 +19,7 @@ from meta_rl.core.errors import UserError
 from meta_rl.core.files import write_text
 
 RUNS = Path("data/runs")
+EXPERT = "expert.npz"
 
 
 def versions() -> dict[str, str]:
@@ -47,20 +48,30 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def claim(out: str | Path | None, name: str) -> Path:
-    """A folder for a new run: `out` if it is empty, or by default a fresh one."""
+def _check_unused(folder: Path) -> None:
+    names = {path.name for path in folder.iterdir() if path.suffix != ".partial"} - {".lock"}
+    if names not in (set(), {"versions.json"}, {"versions.json", EXPERT}):  # a start cut short
+        raise UserError(f"{folder} is not empty: choose another --out, or resume it")
+
+
+@contextlib.contextmanager
+def claimed(out: str | Path | None, name: str, params: str) -> Iterator[Path]:
+    """A folder to fill for a new run: `out` or a fresh one. `params.json` then makes it a run."""
     folder = Path(out or fresh_folder(name))
     folder.mkdir(parents=True, exist_ok=True)
-    if any(folder.iterdir()):
-        raise UserError(f"{folder} is not empty: choose another --out, or resume it")
-    (folder / "versions.json").touch(exist_ok=False)  # of two commands, only one gets past this
-    write_text(folder / "versions.json", json.dumps(versions(), indent=2) + "\n")
-    return folder
+    _check_unused(folder)  # before the lock, which would leave a file in someone else's folder
+    with locked(folder):
+        _check_unused(folder)
+        write_text(folder / "versions.json", json.dumps(versions(), indent=2) + "\n")
+        yield folder
+        write_text(folder / "params.json", params)
 
 
 def stored_config(folder: Path, overrides: Mapping[str, Any] | None = None) -> config.Config:
     if not folder.is_dir():
         raise UserError(f"there is no run folder {folder}")
+    if (folder / "versions.json").is_file() and not (folder / "params.json").exists():
+        raise UserError(f"{folder} was stopped before it began: repeat the command that made it")
     if not all((folder / name).is_file() for name in ("params.json", "versions.json")):
         raise UserError(
             f"{folder} was not made by `meta-rl train`. If a Python script wrote it, "

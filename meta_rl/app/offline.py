@@ -54,9 +54,8 @@ class OfflineRun:
                     f"{out} holds a run with another {changed[0]}: choose another --out"
                 )
             return cls(experiment, Path(out))
-        folder = folders.claim(out, f"offline-{Path(dataset).stem}")
-        write_text(folder / "params.json", params)
-        return cls(experiment, folder)
+        with folders.claimed(out, f"offline-{Path(dataset).stem}", params) as folder:
+            return cls(experiment, folder)
 
     @classmethod
     def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "OfflineRun":
@@ -99,7 +98,7 @@ class OfflineRun:
         """Does whatever is left to do. Returns what `results.json` holds."""
         with folders.locked(self.folder), serial_kernels():
             write_text(self.folder / "params.json", self.experiment.to_json())
-            logger.configure(self.folder, ["log"])
+            logger.configure(self.folder, ("log",))
             try:
                 for name in list(self.untrained):
                     self._train(name, report)
@@ -138,7 +137,7 @@ class OfflineRun:
         return planner
 
     def _returns(self, player: str | Values, episodes: str, count: int) -> list[float]:
-        """A player's first `count` episodes of the set "search" or "fresh". None is played twice."""
+        """A player's first `count` episodes of the set "search" or "fresh", each played once."""
         known = self.played.setdefault(episodes, {}).setdefault(json.dumps(player), [])
         while len(known) < count:
             known += play(

@@ -16,6 +16,11 @@ from meta_rl.core.stats import bootstrap_interval
 _FOR_PAPERS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none"}
 
 
+def env_title(settings: dict[str, Any]) -> str:
+    """Returns under different physics do not compare, so they never share a panel."""
+    return str(settings.get("env", "")) + ", physics=fast" * (settings.get("physics") == "fast")
+
+
 def label(axes: Axes, title: str, xlabel: str, ylabel: str) -> Axes:
     """Users' text stays text: a `$` does not start a formula."""
     axes.set_title(title, parse_math=False)

@@ -25,11 +25,12 @@ def adaptation(run: Run, steps: int | None, rates: Rates | None, deterministic: 
     trainer, family = run.trainer, has_tasks(run.trainer.env.unwrapped)
     steps = run.default_steps if steps is None else steps
     returns = run.test(steps, rates, deterministic)
-    plot = run.folder / "test" / "adaptation.png"
-    plots.plot_adaptation(returns, run.experiment.settings["env"], plot)
+    plot = run.test_folder / "adaptation.png"
+    plots.plot_adaptation(returns, plots.env_title(run.experiment.settings), plot)
     each = trainer.sampler.rollouts_per_meta_task
     unit = "unseen tasks" if family else "episodes" if each == 1 else f"sets of {each} episodes"
-    display.out.print(f"Mean and 95% interval over {len(returns)} {unit}")
+    fast = ", with physics=fast" * (run.experiment.settings.get("physics") == "fast")
+    display.out.print(f"Mean and 95% interval over {len(returns)} {unit}{fast}")
     display.table(
         ["step", "return", "gain over step 0" if steps else ""],
         [
@@ -51,7 +52,7 @@ def contexts(run: Run, deterministic: bool) -> None:
         rows += [{"context": int(c), "guess": int(g)} for c, g in zip(truths, guesses, strict=True)]
         labels, found = _tracks(batch, getattr(sampler.env.unwrapped, "dt", 1.0))
         tracks += found
-    plot = run.folder / "test" / "contexts.png"
+    plot = run.test_folder / "contexts.png"
     write_csv(plot.with_suffix(".csv"), rows)
     title = f"{run.experiment.settings['env']}, {count} contexts"
     plots.plot_contexts(tracks, [row["context"] for row in rows], title, labels, plot)

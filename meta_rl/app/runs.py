@@ -10,8 +10,10 @@ import numpy as np
 from meta_rl.agent import Agent
 from meta_rl.app import config, folders
 from meta_rl.app.experiment import Experiment
+from meta_rl.app.folders import EXPERT
 from meta_rl.core import checkpoint, logger
 from meta_rl.core.checks import Rates
+from meta_rl.core.devices import get_device
 from meta_rl.core.errors import UserError
 from meta_rl.core.files import write_text
 from meta_rl.core.formats import Row, write_csv
@@ -24,10 +26,9 @@ from meta_rl.sim.protocol import Env, has_tasks
 from meta_rl.tester import Tester
 from meta_rl.trainer import Trainer
 
-EXPERT = "expert.npz"
 EXPERT_EPISODES = 10
 RESUME_KEYS = {"n_itr", "max_steps", "threads", "num_shards", "parallel", "envs_per_task"}
-RESUME_KEYS |= {"ray_workers", "ray_address", "worker_threads"}
+RESUME_KEYS |= {"ray_workers", "ray_address", "worker_threads", "device"}
 
 
 class Run:
@@ -46,17 +47,19 @@ class Run:
 
     @classmethod
     def start(cls, experiment: Experiment, out: Path | None, name: str = "run") -> "Run":
-        params = experiment.to_json()
-        folder = folders.claim(out, name)
-        if experiment.expert:  # so that the run outlives its source
-            save_dataset(experiment.expert, folder / EXPERT)
-        write_text(folder / "params.json", params)
+        with folders.claimed(out, name, experiment.to_json()) as folder:
+            if experiment.expert:  # so that the run outlives its source
+                (folder / EXPERT).unlink(missing_ok=True)
+                save_dataset(experiment.expert, folder / EXPERT)
         return cls(experiment, folder)
 
     @classmethod
     def open(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
-        """A run as its last checkpoint left it."""
-        folder = Path(folder)
+        """A run as its last checkpoint left it, on the CPU unless `overrides` name a device."""
+        return cls._load(Path(folder), {"device": "cpu", **(overrides or {})})
+
+    @classmethod
+    def _load(cls, folder: Path, overrides: Mapping[str, Any] | None) -> "Run":
         given = folders.stored_config(folder, overrides)
         if folders.is_offline(folder):
             raise UserError(f"{folder} is an offline run: its scores are in results.json")
@@ -68,7 +71,7 @@ class Run:
     @classmethod
     def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
         folders.check_changes(overrides, RESUME_KEYS)
-        run = cls.open(folder, overrides)
+        run = cls._load(Path(folder), overrides)
         run.experiment.notices += folders.version_notices(run.folder)
         return run
 
@@ -107,6 +110,13 @@ class Run:
             return int(has_tasks(self.trainer.env.unwrapped))
         return self.trainer.num_inner_grad_steps
 
+    @property
+    def test_folder(self) -> Path:
+        """Scores under other physics than training's are kept apart."""
+        both = folders.stored_config(self.folder).values, self.experiment.settings
+        then, now = (settings.get("physics", "published") for settings in both)
+        return self.folder / ("test" if now == then else f"test-{now}")
+
     def collect(self, episodes: int, deterministic: bool = False) -> Dataset:
         """Fresh episodes of the policy, with no adaptation."""
         return record(self.trained.sampler, episodes, deterministic)
@@ -130,15 +140,15 @@ class Run:
             for task in range(len(returns))
             for step, figures in enumerate(tester.diagnostics)
         ]
-        (self.folder / "test").mkdir(exist_ok=True)
-        write_csv(self.folder / "test" / "adaptation.csv", rows)
+        self.test_folder.mkdir(exist_ok=True)
+        write_csv(self.test_folder / "adaptation.csv", rows)
         return returns
 
 
 @undisturbed()
 def _open_aside(folder: str | Path) -> Run:
-    """Opens a run without taking on its seed or its threads."""
-    return Run.open(folder, {"threads": get_threads()})
+    """Opens a run without taking on its seed, threads or device."""
+    return Run.open(folder, {"threads": get_threads(), "device": get_device()})
 
 
 def find_expert(path: str, env: Env, horizon: int) -> Dataset:

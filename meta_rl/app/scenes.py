@@ -102,6 +102,8 @@ class Track(Scene):
 def make_scene(settings: Values, size: int) -> Scene:
     name, arguments = settings["env"], settings["env_args"] or {}
     env = catalog.make_env(name, arguments)
+    if settings.get("physics") == "fast":
+        catalog.speed_up(env)
     if isinstance(env, MujocoFamily):
         return Body(env, size)
     if isinstance(env, Family) and hasattr(env, "goal"):

@@ -36,7 +36,7 @@ def _text(value: Any) -> str:
 
 
 class Sweep:
-    """Checks every run before any starts. A key that only some runs have a use for goes to those."""
+    """Checks every run before any starts. A key goes only to the runs that have a use for it."""
 
     def __init__(
         self, source: str | Path, choices: Mapping[str, Sequence[Any]], out: str | Path

@@ -69,7 +69,7 @@ def _take(
 ) -> tuple[list[Any], list[float]]:
     """One episode: the scene's notes, and the return so far at each. Every take starts alike."""
     trainer, env = run.trainer, scene.env
-    if isinstance(trainer.env.env, WithContexts):  # type: ignore[attr-defined]
+    if isinstance(trainer.env.env, WithContexts):
         env = WithContexts(env, run.experiment.settings["max_contexts"])
     if has_tasks(env):
         env.get_wrapper_attr("set_task")(task)

@@ -29,7 +29,7 @@ class InnerRule:
         return gradient
 
     def step(self, params: Tensor, gradient: Tensor) -> Tensor:
-        return params - self.step_sizes * self.mask * gradient
+        return params - (self.step_sizes * self.mask).to(gradient.device) * gradient
 
     def at(self, inner_lr: float) -> "InnerRule":
         """The rule at another rate. Learned step sizes keep their proportions."""

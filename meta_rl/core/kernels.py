@@ -1,7 +1,8 @@
 """The two operations that an update spends its time in, differentiable to any order.
 
 They run through NumPy, whose kernels use every x86 vendor's vector units. Torch's use MKL, which
-on AMD cores takes twice as long for these products and eight times as long for tanh.
+on AMD cores takes twice as long for these products and eight times as long for tanh. A GPU
+uses torch's own.
 """
 
 from typing import Any
@@ -51,9 +52,13 @@ def _squash(x: Tensor) -> Tensor:
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """[..., n, k] @ [..., k, m]"""
+    if not a.is_cpu:
+        return a @ b
     return _MatMul.apply(a, b) if torch.is_grad_enabled() else _product(a, b)
 
 
 def tanh_(x: Tensor) -> Tensor:
     """In place, while x is still in the cache."""
+    if not x.is_cpu:
+        return x.tanh()
     return _Tanh.apply(x) if torch.is_grad_enabled() else _squash(x)

@@ -34,12 +34,12 @@ class Normalizer:
         """[..., features], standardised and clipped to ±10."""
         if not self.count:
             return x
-        mean, scale = (torch.as_tensor(v, dtype=x.dtype) for v in (self.mean, 1 / self.std))
+        mean, scale = (torch.as_tensor(v).to(x) for v in (self.mean, 1 / self.std))
         standard = (x - mean).mul_(scale)
         return standard.clamp_(-10, 10) if clip else standard
 
     def inverse(self, x: Tensor) -> Tensor:
-        mean, std = (torch.as_tensor(v, dtype=x.dtype) for v in (self.mean, self.std))
+        mean, std = (torch.as_tensor(v).to(x) for v in (self.mean, self.std))
         return torch.addcmul(mean, x, std)
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,11 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meta_rl.core.devices import get_device, placed
 from meta_rl.core.distributions import Distribution
 from meta_rl.core.episodes import Arrays, Ending, Episodes
 from meta_rl.core.errors import UserError
 
-CHUNK_STEPS = 4096  # a chunk's activations should stay in the processor's cache
+
+def chunk_steps() -> int:
+    """A chunk's activations should stay in a processor's cache, or keep a GPU busy."""
+    return 4096 if get_device() == "cpu" else 2**17
 
 
 @dataclass(frozen=True)
@@ -75,15 +79,16 @@ class Processed:
             raise UserError(f"the paths' agent_infos lack {sorted(missing)}")
 
         def take(values: np.ndarray) -> Tensor:
-            return torch.as_tensor(values.take(index, axis=0), dtype=dtype)
+            return placed(torch.as_tensor(values.take(index, axis=0), dtype=dtype))
 
+        starts = np.maximum(index - index[:, :1] - episodes.times[index], 0)
         return Batch(
             observations=take(episodes.observations),
             actions=take(episodes.actions),
             rewards=take(episodes.rewards),
             old=family(*(take(episodes.agent_infos[key]) for key in family._fields)),
-            weights=torch.as_tensor(weights, dtype=dtype),
-            starts=torch.as_tensor(np.maximum(index - index[:, :1] - episodes.times[index], 0)),
+            weights=placed(torch.as_tensor(weights, dtype=dtype)),
+            starts=placed(torch.as_tensor(starts)),
             targets={name: take(values) for name, values in self.targets.items()},
         )
 
@@ -110,7 +115,7 @@ class TaskSamples(Processed, Sequence[dict[str, Any]]):
 
     @property
     def items_per_chunk(self) -> int:
-        return max(1, CHUNK_STEPS // int(np.diff(self.episodes.task_bounds).max()))
+        return max(1, chunk_steps() // int(np.diff(self.episodes.task_bounds).max()))
 
     def _locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         bounds = self.episodes.task_bounds
@@ -138,7 +143,7 @@ class PooledSamples(Processed, Mapping[str, Any]):
 
     @property
     def items_per_chunk(self) -> int:
-        return CHUNK_STEPS
+        return chunk_steps()
 
     def _locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return items[None], np.ones((1, len(items)))

@@ -136,7 +136,7 @@ def _read_minari(folder: Path) -> Arrays:
         steps = states[:-1], episode["actions"], episode["rewards"], episode["terminations"]
         for key, values in zip(KEYS, (*steps, last, states[1:]), strict=True):
             parts[key].append(_narrowed(np.asarray(values)))
-    return {key: np.concatenate(parts.pop(key) or [[]]) for key in KEYS}
+    return {key: np.concatenate(parts.pop(key) or [np.zeros(0)]) for key in KEYS}
 
 
 def _flat(space: spaces.Space[Any], values: Any) -> np.ndarray:

@@ -109,7 +109,7 @@ class Ensemble:
                 weights.step(torch.from_numpy(gradient).addcmul_(decay, weights.params))
             errors = self.squared_errors(weights.params, dataset, held)
             stale = 0 if (errors < 0.99 * self.errors).any() else stale + 1
-            better = errors < self.errors
+            better = np.flatnonzero(errors < self.errors).tolist()
             self.params[better], self.errors[better] = weights.params[better], errors[better]
             self._elect()
             yield {"progress": (epoch + 1) / self.epochs, "holdout error": errors.mean()}

@@ -14,7 +14,7 @@ from meta_rl.offline.learners import ActorCritic, Transitions
 
 
 class PLAS(ActorCritic):
-    """First fits the VAE, then maximises Q₁(s, decoder(s, z)) over z = max_latent · tanh(MLP(s))."""
+    """Fits the VAE, then maximises Q₁(s, decoder(s, z)) over z = max_latent · tanh(MLP(s))."""
 
     @checked
     def __init__(

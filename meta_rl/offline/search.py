@@ -1,4 +1,4 @@
-"""Successive halving: give the better half of the settings twice the episodes, until one is left."""
+"""Successive halving: the better half gets twice the episodes, until one is left."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

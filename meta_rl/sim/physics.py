@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import mujoco
@@ -47,6 +47,7 @@ class MujocoFamily(Family):
     reset_noise = 0.1
     contact_forces = False  # whether `sim.cfrc_ext` is computed
     max_speed = 1e4  # a joint faster than this has diverged
+    fast_physics = False  # see `use_fast_physics`
 
     def __init__(self) -> None:
         low, high = self.model.actuator_ctrlrange.T.astype(np.float32)
@@ -81,6 +82,25 @@ class MujocoFamily(Family):
             mujoco.mj_setConst(model, mujoco.MjData(model))
         self._as_compiled = _fingerprint(model)
         return model
+
+    @property
+    def uses_rk4(self) -> bool:
+        return self.model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
+
+    def use_fast_physics(self) -> Self:
+        """Replaces RK4 by `implicitfast`: a quarter of the work, but other trajectories."""
+        if self.uses_rk4:
+            unedited = _fingerprint(self.model) == self._as_compiled
+            self.model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+            self.fast_physics = True
+            if unedited:
+                self._as_compiled = _fingerprint(self.model)
+        return self
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.fast_physics:
+            self.use_fast_physics()
 
     def state_dict(self) -> dict[str, Any]:
         """Holds the model only if the user has edited it, since its format is MuJoCo's."""

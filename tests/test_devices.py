@@ -1,0 +1,83 @@
+"""device=cuda: on a GPU where there is one, and everywhere on a stand-in with a GPU's rules."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import GAIL, ONE, TINY, VALOR, build, command, trained
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from meta_rl import Run, UserError, load_policy
+
+CASES = [
+    {"normalize_obs": True, "clip_outer": False, "trainable_inner_step_size": True},
+    {"algo": "emaml-trpo", "cg_damping": 0.1, "trainable_inner_step_size": True},
+    {"algo": "dice", "env": "TabularMDPEnv", "num_inner_grad_steps": 2},
+    ONE | {"algo": "trpo"},
+    GAIL,
+    VALOR,
+]
+
+
+class Away(Tensor):
+    """In the CPU's memory, but it cannot meet a CPU tensor or be read by NumPy."""
+
+    is_cpu, device = False, "cuda"
+
+
+class StandIn(TorchFunctionMode):
+    moves = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function is Tensor.to and (isinstance(args[1], Away) or args[1] == "cuda"):
+            self.moves += 1
+            return args[0].to(getattr(args[1], "dtype", args[0].dtype)).as_subclass(Away)
+        if function is Tensor.cpu:
+            return args[0].as_subclass(Tensor)
+        if function is torch.autograd.grad:  # each gradient is where its input is
+            found = function(*args, **kwargs)
+            return tuple(g.as_subclass(type(x)) for g, x in zip(found, args[1], strict=True))
+        kinds = {type(x) for x in tree_leaves((args, kwargs)) if torch.is_tensor(x) and x.ndim}
+        assert len(kinds) < 2, f"{function} mixes devices"
+        assert function is not Tensor.numpy or Away not in kinds or kwargs.get("force")
+        return function(*args, **kwargs)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    return StandIn()
+
+
+@pytest.mark.parametrize("keys", CASES)
+def test_no_tensor_is_on_the_wrong_device(keys, stand_in, float64):
+    with stand_in:
+        found = trained(**keys, device="cuda")[0]
+    assert stand_in.moves
+    np.testing.assert_allclose(found, trained(**keys)[0], atol=1e-8)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("keys", CASES)
+def test_a_gpu_gives_the_cpus_update(keys, float64):
+    np.testing.assert_allclose(trained(**keys, device="cuda")[0], trained(**keys)[0], atol=1e-6)
+
+
+def test_a_checkpoint_moves_to_a_machine_without_a_gpu(stand_in, monkeypatch, capsys):
+    Path("tiny.json").write_text(json.dumps(TINY))
+    with stand_in:
+        Run.create("tiny.json", {"device": "cuda"}, Path("run")).train()
+        with pytest.raises(UserError, match="device=cpu with ray_workers"):
+            build(device="cuda", ray_workers=1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert command("resume", "run", "n_itr=3") == 2
+    assert "device=cuda needs a GPU" in capsys.readouterr().err
+    assert command("test", "run", "--tasks", "2") == 0
+    assert command("resume", "run", "n_itr=3", "device=cpu") == 0
+    assert load_policy("run")(np.zeros(2)).shape == (2,)
+    np.testing.assert_allclose(Run.open("run").trainer.policy.params, trained(n_itr=3)[0], atol=1e-4)
