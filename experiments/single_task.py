@@ -21,7 +21,13 @@ PRESETS: Presets = {
         "discount": 0.995,  # at 0.99 it trades an earlier fall for speed
         "entropy_bonus": 0.003,
     },
-    "gail": {"base": "ppo", "env": "Hopper-v5", "method": "gail", "max_steps": 2_000_000},
+    "gail": {
+        "base": "ppo",
+        "env": "Hopper-v5",
+        "method": "gail",
+        "max_steps": 1_500_000,
+        "discount": 0.98,  # a longer view favours standing still, which is safe
+    },
     "valor-point": {
         "algo": "ppo",
         "env": "FreePointEnv",

@@ -28,3 +28,7 @@ def float64():
     torch.set_default_dtype(torch.float64)
     yield
     torch.set_default_dtype(torch.float32)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=1, help="times to kill each kind of run")

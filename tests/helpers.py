@@ -32,6 +32,9 @@ VALOR = ONE | {"method": "valor", "meta_batch_size": 8, "baseline": "LinearFeatu
 VALOR |= {"num_minibatches": 2, "max_epochs": 2, "decoder_steps": 2}
 ONE |= {"steps_per_env": 10, "critic_epochs": 1, "critic_minibatches": 2}
 GAIL = ONE | {"method": "gail", "expert": str(Path(__file__).parent / "data" / "point-expert.npz")}
+OFFLINE = {"env": "FreePointEnv", "threads": 1, "max_path_length": 4, "eval_episodes": 2}
+OFFLINE |= {"model_sizes": [4], "actor_sizes": [4], "q_sizes": [4], "model_epochs": 2}
+OFFLINE |= {"actor_steps": 5, "cloning_steps": 5, "batch_size": 8, "candidates": 6}
 
 
 def build(**keys):

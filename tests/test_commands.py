@@ -76,6 +76,16 @@ def test_train_then_test(command):
     assert (folder / "test" / "adaptation.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_scores_under_different_physics_are_kept_apart(command):
+    command("train", "tiny.json", "env=HopperRandParamsEnv", "physics=fast", "--out", "run")
+    assert "with physics=fast" in command("test", "run", "--tasks", "2")[1]
+    assert "fast" not in command("test", "run", "--tasks", "2", "--physics", "published")[1]
+    fast, published = (
+        read_csv(Path("run", d, "adaptation.csv")) for d in ("test", "test-published")
+    )
+    assert fast != published
+
+
 def test_a_run_never_overwrites_another(command):
     for _ in range(2):
         assert command("train", "tiny.json")[0] == 0
@@ -114,6 +124,7 @@ def test_two_iterations_and_a_resume_of_two_equal_four(command, keys):
         ("train point meta_batch_size=0", "greater than 0"),
         ("train point meta_batch_size=1e9", "too large"),
         ("train point hidden_sizes=8192,8192,8192 meta_batch_size=1000", "too large"),
+        ("train cheetah-dir physics=fast", "physics does not apply"),
         ("train point task=5", "shape"),
         ("train point seed", "expected KEY=VALUE"),
         ("train point seed=1 seed=2", "twice"),

@@ -80,4 +80,6 @@ def test_a_checkpoint_moves_to_a_machine_without_a_gpu(stand_in, monkeypatch, ca
     assert command("test", "run", "--tasks", "2") == 0
     assert command("resume", "run", "n_itr=3", "device=cpu") == 0
     assert load_policy("run")(np.zeros(2)).shape == (2,)
-    np.testing.assert_allclose(Run.open("run").trainer.policy.params, trained(n_itr=3)[0], atol=1e-4)
+    np.testing.assert_allclose(
+        Run.open("run").trainer.policy.params, trained(n_itr=3)[0], atol=1e-4
+    )

@@ -7,16 +7,18 @@ import shlex
 import sys
 from pathlib import Path
 
+import helpers
 import joblib
 import numpy as np
 import pytest
 import torch
+from helpers import OFFLINE
 
 import meta_rl
 from meta_rl import Run, logger
-from meta_rl.app import config
-from meta_rl.app.experiment import all_keys
+from meta_rl.app import config, launchers
 from meta_rl.core.formats import read_csv
+from meta_rl.experiments.offline import make_datasets
 from meta_rl.utils import ClassEncoder
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -49,6 +51,53 @@ def test_your_own_env_or_algorithm(command, monkeypatch):
     assert snapshot["policy"].inner_rule.loss == run.trainer.algo.inner_type
 
 
+def shrunk(words):
+    """A command of the manual, at a size that takes a moment."""
+    small = {"n_itr": 2, "meta_batch_size": 2, "max_path_length": 5}
+    sizes = {"train": small, "sweep": small, "offline": OFFLINE}.get(words[0], {})
+    sizes = {key: value for key, value in sizes.items() if key != "env"}
+    extra = [f"{key}={value}" for key, value in sizes.items()]
+    extra += ["steps_per_env=16"] if words[0] == "train" and words[1] in ("ppo", "gail") else []
+    extra += ["--size", "64"] if words[0] == "video" else []
+    return [re.sub(r"^n_itr=\d+", "n_itr=3", word) for word in words] + extra
+
+
+def one_by_one(names, prepare, threads):
+    """In place of a process for each run, which takes seconds to start."""
+    for name in names:
+        yield name, Run.resume(*prepare(name)).train()
+
+
+@pytest.mark.parametrize(
+    "page",
+    ["../README", "first-experiment", "runs", "studies", "single-task", "imitation", "offline"],
+)
+def test_a_pages_examples_run_in_order(page, monkeypatch):
+    monkeypatch.setattr(launchers, "on_this_machine", one_by_one)
+    manual = (DOCS / f"{page}.md").read_text("utf-8")
+    for language, block in re.findall("```(sh|python)\n(.*?)```", manual, re.DOTALL):
+        if language == "python":
+            exec(block, {})
+            continue
+        for line in block.splitlines():
+            program, *words = shlex.split(line, comments=True)
+            if "meta_rl.experiments.offline" in words:
+                make_datasets(words[-1], rows=100, ppo_steps=5, threads=1)
+            elif program == "meta-rl":
+                assert helpers.command(*shrunk(words)) == 0, line
+    assert list(Path("runs").rglob("progress.csv"))
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
+        for name, part in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / (name or page.name)
+            assert target.exists(), (page.name, name)
+            titles = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if part else []
+            slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert not part or part in slugs, (page.name, name, part)
+
+
 def test_training_and_testing_scripts():
     save_files("from-promp.md")
     runpy.run_path("train.py")
@@ -63,9 +112,9 @@ def test_runs_from_python_and_from_a_file():
     assert Run.create("example.yaml").trainer.max_steps == 10**6
 
 
-def test_every_key_is_documented():
-    page = (DOCS / "config.md").read_text("utf-8")
-    assert [key for key in all_keys() if f"`{key}`" not in page] == []
+def test_the_page_of_keys_is_what_the_code_generates():
+    page = runpy.run_path(str(DOCS / "make_keys.py"))["page"]()
+    assert (DOCS / "keys.md").read_text("utf-8") == page, "run python docs/make_keys.py"
 
 
 @pytest.mark.parametrize("name", ["PPOMAML", "TRPOMAML", "VPG_DICEMAML"])

@@ -101,8 +101,8 @@ def test_the_discriminator_finds_the_ratio_of_densities():
     options = {"gradient_penalty": 0, "discriminator_learning_rate": 3e-3, "absorbing": False}
     gail, sampler = counting_gail(2, state_only=True, imitation_reward="logit", **options)
     paths = sampler.obtain_samples()
-    rewards = np.array([gail.process_samples(paths)["rewards"][:4] for _ in range(24)])
-    np.testing.assert_allclose(rewards[12:, :2].mean(0), np.log(2), atol=0.2)
+    rewards = np.array([gail.process_samples(paths)["rewards"][:4] for _ in range(60)])
+    np.testing.assert_allclose(rewards[30:, :2].mean(0), np.log(2), atol=0.2)
     assert (rewards[-1, 2:] < -3).all()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from helpers import command
+from helpers import OFFLINE, command
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -256,11 +256,8 @@ def test_successive_halving_finds_the_best_at_the_cost_it_states(settings, first
 
 
 DATA = Path(__file__).parent / "data" / "point-expert.npz"
-QUICK = {"env": "FreePointEnv", "threads": 1, "max_path_length": 4, "eval_episodes": 2}
-QUICK |= {"model_sizes": [4], "actor_sizes": [4], "q_sizes": [4], "model_epochs": 2}
-QUICK |= {"actor_steps": 5, "cloning_steps": 5, "batch_size": 8, "candidates": 6}
 PLAS = {"offline_algo": "PLAS", "vae_steps": 5, "vae_sizes": [4]}
-WORDS = [f"{key}={value}" for key, value in QUICK.items()]
+WORDS = [f"{key}={value}" for key, value in OFFLINE.items()]
 # key: (another value, the settings under which it must matter)
 OPTIONS = {
     **dict.fromkeys(
@@ -283,14 +280,12 @@ ELSEWHERE = {"dataset", "env", "env_args", "threads", "models", "offline_algo", 
 
 
 def outcome(**keys):
-    results = OfflineRun.create(DATA, QUICK | keys).train()
+    results = OfflineRun.create(DATA, OFFLINE | keys).train()
     return [results[f"{name}_returns"] for name in ("cloning", "actor", "planner")]
 
 
 def test_every_option_changes_the_result():
     assert set(all_keys()) == set(OPTIONS) | ELSEWHERE
-    page = (Path(__file__).parents[1] / "docs" / "offline.md").read_text("utf-8")
-    assert [key for key in all_keys() if f"`{key}`" not in page] == []
     usual = outcome()
     assert outcome(threads=2) == usual != outcome(**PLAS)
     for key, (value, context) in OPTIONS.items():
@@ -319,7 +314,7 @@ def test_the_command_searches_then_scores_on_fresh_episodes(capsys):
 
 def test_planner_and_actor_meet_the_same_episodes_of_our_own_datasets():
     make_datasets("Pendulum-v1", Path("data"), rows=1000, ppo_steps=5, threads=1)
-    keys = QUICK | {"env": "Pendulum-v1", "sigma": 0, "eval_episodes": 3}
+    keys = OFFLINE | {"env": "Pendulum-v1", "sigma": 0, "eval_episodes": 3}
     results = OfflineRun.create("data/pendulum-medium.npz", keys).train()
     assert results["planner_returns"] == pytest.approx(results["actor_returns"])
     assert len(set(results["actor_returns"])) == 3
@@ -328,7 +323,7 @@ def test_planner_and_actor_meet_the_same_episodes_of_our_own_datasets():
 
 @pytest.mark.parametrize("stop", ["actor", "cloning", "search", "evaluation"])
 def test_an_interrupted_run_ends_like_an_unbroken_one(stop):
-    keys = QUICK | {"kappa": [1, 9, 90]}
+    keys = OFFLINE | {"kappa": [1, 9, 90]}
     whole = OfflineRun.create(DATA, keys, "whole").train()
 
     def interrupt(stage, figures):
@@ -385,14 +380,14 @@ def test_new_planner_settings_reuse_the_models_and_other_data_never_does(monkeyp
 )
 def test_mistakes_are_refused_before_anything_is_written(keys, message):
     with pytest.raises(UserError, match=message):
-        OfflineRun.create(DATA, QUICK | keys, "run")
+        OfflineRun.create(DATA, OFFLINE | keys, "run")
     assert not Path("run").exists()
 
 
 def test_one_episode_is_too_small_to_split():
     save_dataset(Dataset.of({key: value[:6] for key, value in np.load(DATA).items()}), "one.npz")
     with pytest.raises(UserError, match="too small to split"):
-        OfflineRun.create("one.npz", QUICK)
+        OfflineRun.create("one.npz", OFFLINE)
 
 
 @pytest.mark.parametrize(("base", "size"), [("loop", 1), ("loop-plas", 1), ("loop-grid", 864)])

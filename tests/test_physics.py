@@ -129,6 +129,15 @@ def test_each_randomised_field_alone_changes_the_trajectory(field):
     assert np.abs(final_observation(env, nominal) - final_observation(env, changed)).max() > 1e-4
 
 
+def test_fast_physics_is_implicitfast_and_survives_pickling_without_its_model():
+    env = envs.HopperRandParamsEnv().use_fast_physics()
+    assert "model" not in env.state_dict()
+    copied = pickle.loads(pickle.dumps(env))
+    assert copied.model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    assert envs.HopperRandParamsEnv().uses_rk4
+    assert not envs.HalfCheetahRandDirecEnv().use_fast_physics().fast_physics
+
+
 def test_scale_factors_do_not_compound():
     env = envs.HopperRandParamsEnv()
     masses, (a, b) = env.model.body_mass.copy(), env.sample_tasks(2)

@@ -79,7 +79,7 @@ def test_the_critic_fits_paths_keeps_its_values_when_rescaled_and_pickles():
     states = np.linspace(-1, 1, 20)[:, None]
     path = make_path([0] * 20, states, returns=500 + 100 * states[:, 0])
     assert not critic.predict(path).any()
-    for _ in range(8):
+    for _ in range(20):
         critic.fit([path])
     values = critic.predict(path)
     np.testing.assert_allclose(values, path["returns"], atol=8)

@@ -65,7 +65,7 @@ class Run:
             raise UserError(f"{folder} is an offline run: its scores are in results.json")
         run = cls(Experiment(given, lambda _, *fit: load_dataset(folder / EXPERT, *fit)), folder)
         if (folder / checkpoint.NAME).exists():
-            run.trainer.load_state_dict(checkpoint.load(folder / checkpoint.NAME))
+            checkpoint.restore(folder / checkpoint.NAME, run.trainer)
         return run
 
     @classmethod

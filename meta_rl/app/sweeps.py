@@ -88,7 +88,7 @@ class Sweep:
                 )
             if (folder / checkpoint.NAME).exists():
                 with contextlib.suppress(UserError):  # it will be that run's failure
-                    trainer.load_state_dict(checkpoint.load(folder / checkpoint.NAME))
+                    checkpoint.restore(folder / checkpoint.NAME, trainer)
         if trainer.progress < 1 or not folder.exists():
             self.unfinished[name] = {k: settings[k] for k in LENGTH_KEYS | {"parallel"}}
 

@@ -1,6 +1,7 @@
 """Checkpoints: plain data with a format version. Opening one never runs code."""
 
 import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,9 @@ def save(path: Path, state: dict[str, Any]) -> None:
 def load(path: Path) -> dict[str, Any]:
     data = io.BytesIO(path.read_bytes())
     try:
+        if zipfile.ZipFile(data).testzip():  # torch writes checksums, but does not check them
+            raise ValueError("a checksum is wrong")
+        data.seek(0)
         state = torch.load(data, weights_only=True, map_location="cpu")
         version = int(state.pop("format"))
     except Exception as error:  # torch raises half a dozen kinds for a damaged file
@@ -48,3 +52,12 @@ def load(path: Path) -> dict[str, Any]:
     if version > FORMAT:
         raise UserError(f"{path} has format {version}, and this meta-rl reads {FORMAT}: upgrade it")
     return _loaded(state)
+
+
+def restore(path: Path, thing: Any) -> None:
+    """Loads the file into `thing`, which has a `load_state_dict`."""
+    state = load(path)
+    try:
+        thing.load_state_dict(state)
+    except (KeyError, TypeError, UserError) as error:
+        raise UserError(f"{path} does not fit this run's params.json: {error}") from None

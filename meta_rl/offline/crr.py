@@ -26,7 +26,7 @@ class CRR(ActorCritic):
         actor_sizes: Sizes = (128, 128),
         actor_learning_rate: Positive = 1e-3,
         crr_weights: Literal["exp", "binary"] = "exp",
-        temperature: Positive = 1.0,
+        temperature: Positive = 5.0,
         advantage_samples: Width = 4,
         **kwargs: Any,
     ) -> None:

@@ -37,7 +37,7 @@ class Ensemble:
         model_sizes: Sizes = (128, 128, 128),
         model_learning_rate: Positive = 2e-3,
         model_batch_size: Width = 256,
-        model_epochs: Count = 12,
+        model_epochs: Count = 10,
         patience: Count = 6,
         holdout: Annotated[float, Field(gt=0, lt=1)] = 0.1,
     ) -> None:

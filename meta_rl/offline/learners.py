@@ -119,7 +119,7 @@ class BehaviourCloning(Learner):
         *args: Any,
         actor_sizes: Sizes = (128, 128),
         actor_learning_rate: Positive = 1e-3,
-        cloning_steps: Count = 20_000,
+        cloning_steps: Count = 10_000,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)

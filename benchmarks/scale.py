@@ -1,0 +1,101 @@
+"""How ProMP's cost changes with the task, the number of tasks, the run's length and Ray.
+
+python benchmarks/scale.py point | tasks | memory | ray
+"""
+
+import contextlib
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import typer
+from iteration import bare_seconds
+
+from meta_rl import Run, logger
+from meta_rl.app import config
+from meta_rl.app.experiment import Experiment
+
+app = typer.Typer(add_completion=False)
+
+
+@contextlib.contextmanager
+def started(preset, **keys):
+    trainer = Experiment(config.load(preset, keys)).trainer
+    logger.configure(format_strs=())
+    with contextlib.closing(trainer.make_shards()) as shards:
+
+        def iterate():
+            trainer.iterate(shards)
+            return logger.dumpkvs()["ItrTime"]
+
+        yield iterate, shards
+
+
+def show(header, pairs):
+    print(header)
+    rows = [(first, second, second / first) for first, second in pairs]
+    for row in [*rows, np.median(rows, 0)]:
+        print(*(f"{value:8.2f}" for value in row))
+
+
+@app.command()
+def point(repeats: int = 3):
+    """An iteration on the corner task against the cheetah's bare physics."""
+    with started("paper/cheetah-dir") as (run, shards), started("paper/point-corner") as (other, _):
+        run()
+        (shard,) = shards.shards
+
+        def physics():
+            stages = enumerate(shard.stages)
+            return sum(bare_seconds(shard.sampler, stage.episodes, k) for k, stage in stages)
+
+        show("physics, point, ratio", [(physics(), other()) for _ in range(repeats)])
+
+
+@app.command()
+def tasks():
+    """One iteration of 400 tasks, against the mean of two of 40 before it and two after."""
+    with started("paper/cheetah-dir") as (few, _):
+        times = [few(), few()]
+        with started("paper/cheetah-dir", meta_batch_size=400) as (many, _):
+            large = many()
+        show("40 tasks, 400 tasks, ratio", [(np.mean([*times, few(), few()]), large)])
+    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6:.0f} MB")
+
+
+@app.command()
+def memory(preset: str = "cheetah-dir", tasks: int = 2):
+    """Resident memory along 300 iterations, with logs and checkpoints."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = Run.create(preset, {"n_itr": 300, "meta_batch_size": tasks}, Path(folder))
+        sizes = [psutil.Process().memory_info().rss / 1e6 for _ in run.iterations()]
+    print(*(f"{itr}: {sizes[itr - 1]:.0f} MB" for itr in (1, 10, 50, 100, 200, 300)), sep=", ")
+
+
+@app.command()
+def ray(repeats: int = 3):
+    """Two one-core workers against two local threads, and what a projection needs."""
+    with (
+        started("paper/cheetah-dir", ray_workers=2) as (spread, team),
+        started("paper/cheetah-dir", threads=2) as (local, _),
+    ):
+        spread()
+        calls, plain, team.traffic = [], team.map, 0
+        team.map = lambda *args: calls.append(1) or plain(*args)
+        show("local, Ray, ratio", [(local(), spread()) for _ in range(repeats)])
+        trips, size = len(calls) / repeats, team.traffic / repeats / 2
+        print(f"{trips:.0f} round trips and {size / 1e3:.0f} kB for each worker an iteration")
+        vector, wall, cpu = np.zeros(5708, np.float32), time.perf_counter(), time.process_time()
+        for _ in range(200):
+            plain(lambda shard, params: params, vector)
+        wall, cpu = (time.perf_counter() - wall) * 5, (time.process_time() - cpu) * 5
+        print(
+            f"a round trip takes {wall:.1f} ms, and {cpu / 2:.2f} ms of the driver for each worker"
+        )
+
+
+if __name__ == "__main__":
+    app()
