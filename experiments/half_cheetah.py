@@ -5,7 +5,7 @@ from meta_rl.experiments import Presets
 PRESETS: Presets = {
     "cheetah-dir": {
         "env": "HalfCheetahRandDirecEnv",
-        "max_steps": 3_200_000,
+        "max_steps": 4_000_000,
         "meta_batch_size": 8,
         "rollouts_per_meta_task": 20,
         "normalize_obs": True,

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from meta_rl.algos.base import MAMLAlgo
-from meta_rl.cluster.connection import check_installed
 from meta_rl.cluster.shards import RayShards
 from meta_rl.core import checkpoint, logger
 from meta_rl.core.checks import Count, InnerSteps, Natural, Width, agreed, checked
@@ -78,16 +77,16 @@ class Trainer:
 
     def _check(self) -> None:
         algo, sampler, processor = self.algo, self.sampler, self.processor
-        if self.ray_workers:
-            check_installed()
-            if get_device() != "cpu":
-                raise UserError("Ray workers compute on the CPU: use device=cpu with ray_workers")
+        if self.ray_workers and get_device() != "cpu":
+            raise UserError("Ray workers compute on the CPU: use device=cpu with ray_workers")
         if self.n_itr is None and self.max_steps is None:
             raise UserError("set n_itr or max_steps")
         if algo.policy is not self.policy or sampler.policy is not self.policy:
             raise UserError(
                 "the trainer, the algorithm and the sampler need the same policy object"
             )
+        if self.task is not None and not has_tasks(sampler.env):
+            raise UserError(f"{env_name(sampler.env)} has no tasks, so it takes no task")
         if self.task is not None and isinstance(family := sampler.env.unwrapped, Family):
             family.check_task(self.task)
         if self.num_inner_grad_steps and not has_tasks(sampler.env):
@@ -97,6 +96,11 @@ class Trainer:
             )
         if self.num_inner_grad_steps and processor.holder is not TaskSamples:
             raise UserError("an inner step needs each task apart: use MAMLSampleProcessor")
+        if sampler.steps_per_env and not getattr(processor.baseline, "is_critic", False):
+            raise UserError(
+                "steps_per_env cuts episodes short, and only a critic can value the rest: "
+                "use MLPBaseline, or steps_per_env=null"
+            )
         if not algo.needs <= processor.provides:
             dice = "DiceMAMLSampleProcessor" + " with a return_baseline" * (len(algo.needs) > 1)
             wanted = dice if "adjusted_rewards" in algo.needs else "MAMLSampleProcessor"
@@ -105,8 +109,10 @@ class Trainer:
     @property
     def progress(self) -> float:
         """From 0 to 1."""
+        if self.n_itr == 0:
+            return 1
         limits = (self.itr, self.n_itr), (self.n_timesteps, self.max_steps)
-        return max(min(done / limit, 1) if limit else limit == 0 for done, limit in limits)
+        return max(min(done / limit, 1) for done, limit in limits if limit)
 
     def train(self, callback: Callable[[Row], None] | None = None) -> None:
         """`callback` gets each iteration's log row, once that iteration is safely on disk."""
@@ -222,6 +228,8 @@ def _begin(
     if carry:
         first, count = (n * sampler.envs_per_task for n in (sampler.first_task, sampler.num_tasks))
         sampler.carry = {key: value[first : first + count] for key, value in carry.items()}
+    elif itr == 0:  # it may be a second attempt, after a lost worker
+        sampler.carry = None
 
 
 def _carry(shard: Shard) -> Arrays | None:

@@ -14,7 +14,7 @@ import pytest
 import torch
 from helpers import TINY, eventually, timeless
 
-from meta_rl import Run
+from meta_rl import Run, UserError, load_policy
 from meta_rl.app import cli, folders
 from meta_rl.core import checkpoint
 from meta_rl.core.formats import read_csv
@@ -125,6 +125,8 @@ def test_two_iterations_and_a_resume_of_two_equal_four(command, keys):
         ("train point meta_batch_size=1e9", "too large"),
         ("train point hidden_sizes=8192,8192,8192 meta_batch_size=1000", "too large"),
         ("train cheetah-dir physics=fast", "physics does not apply"),
+        ("train point task=[1,[2]]", "ragged"),
+        ("train ppo env_args={max_episode_steps:0}", "cannot make CartPole-v1"),
         ("train point task=5", "shape"),
         ("train point seed", "expected KEY=VALUE"),
         ("train point seed=1 seed=2", "twice"),
@@ -172,6 +174,29 @@ def test_damaged_later_and_busy_runs_are_refused(command):
     )
     path.write_bytes(whole[:500])
     assert command("test", "run") == (2, f"error: {path} is damaged or is not a checkpoint\n")
+
+
+def test_training_never_throws_finished_iterations_away(command):
+    command("train", "tiny.json", "--out", "run")
+    stale = Run.resume("run", {"n_itr": 3})
+    command("resume", "run", "n_itr=5")
+    with pytest.raises(UserError, match="trained further"):
+        stale.train()
+    Path("run/checkpoint.pt").unlink()
+    assert "checkpoint.pt is missing" in command("resume", "run")[1]
+    assert len(read_csv(Path("run/progress.csv"))) == 5
+
+
+def test_reading_a_run_needs_no_extra_and_leaves_torchs_generator_alone(command, monkeypatch):
+    command("train", "tiny.json", "--out", "run")
+    params, extras = Path("run/params.json"), {"ray_workers": 2, "format_strs": ["tensorboard"]}
+    params.write_text(json.dumps(json.loads(params.read_text()) | extras))
+    for name in ("ray", "tensorboard"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert (command("test", "run", "--tasks", "2")[0], command("resume", "run")[0]) == (0, 2)
+    torch.manual_seed(7)
+    load_policy("run")
+    assert torch.initial_seed() == 7
 
 
 def test_a_run_of_format_1_still_opens(command):

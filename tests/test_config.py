@@ -117,6 +117,20 @@ def test_a_key_that_changes_what_the_name_means_is_pointed_out():
     assert Experiment(loaded).notices == ["with exploration=False this is not emaml-trpo"]
 
 
+@pytest.mark.parametrize(
+    ("preset", "keys", "notice"),
+    [
+        ("point", {"obs_alpha": 0.1}, "obs_alpha has no effect without normalize_obs"),
+        ("valor-point", {"discount": 0.5}, "discount has no effect on VALOR with k=0"),
+        ("ppo", {"max_steps": 10**7}, "under 1% of the rate before the end of 2,441 iterations"),
+    ],
+)
+def test_a_setting_that_will_disappoint_is_pointed_out(preset, keys, notice):
+    assert not Experiment(config.load(preset)).notices
+    (said,) = Experiment(config.load(preset, keys)).notices
+    assert notice in said
+
+
 def test_a_new_length_replaces_the_presets():
     assert settings("cheetah-dir", "n_itr=500")["max_steps"] is None
     assert settings("paper/cheetah-dir", "max_steps=1e7")["n_itr"] is None

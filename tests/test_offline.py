@@ -242,6 +242,18 @@ def test_crrs_weights_by_hand():
     np.testing.assert_allclose(crr.preference(batch, policy), [np.e**2, np.e**-2, 20], rtol=1e-5)
 
 
+@pytest.mark.parametrize(("kind", "expected"), [("CRR", 2), ("PLAS", 0.75 * 2 + 0.25 * 10)])
+def test_the_twin_critics_target_by_hand(kind, expected):
+    actor = getattr(meta_rl, kind)(1, SPACE)
+    twins = torch.tensor([[10.0], [2.0]])
+    actor.q = lambda params, states, actions: twins + 0 * (params.sum() + actions.sum(-1))
+    actor.preference = lambda batch, policy: 1
+    seen = []
+    actor.update_critics = lambda batch, next_values: seen.append(next_values.item())
+    actor.update(Transitions(*torch.zeros(5, 1, 1)))
+    assert seen == [expected]
+
+
 @given(st.lists(st.integers(), min_size=1, max_size=48, unique=True), st.integers(1, 3))
 def test_successive_halving_finds_the_best_at_the_cost_it_states(settings, first):
     played = set()
@@ -382,6 +394,15 @@ def test_mistakes_are_refused_before_anything_is_written(keys, message):
     with pytest.raises(UserError, match=message):
         OfflineRun.create(DATA, OFFLINE | keys, "run")
     assert not Path("run").exists()
+
+
+def test_retrained_models_are_scored_afresh():
+    other = DATA.with_name("point-novice.npz")
+    OfflineRun.create(DATA, OFFLINE, "run").train()
+    for stage in Path("run").glob("*.pt"):
+        stage.unlink()
+    again = OfflineRun.create(other, OFFLINE, "run").train()
+    assert again == OfflineRun.create(other, OFFLINE).train()
 
 
 def test_one_episode_is_too_small_to_split():

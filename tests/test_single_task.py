@@ -202,6 +202,30 @@ def test_deterministic_tests_take_mean_actions_and_still_adapt(capsys):
     assert len(read_csv(run.folder / "test" / "adaptation.csv")) == 6
 
 
+def test_a_linear_baseline_gets_whole_episodes():
+    trainer = build(algo="vpg", env="FreePointEnv", baseline="LinearFeatureBaseline")
+    assert not trainer.sampler.steps_per_env and not trainer.processor.bootstrap
+
+
+def test_a_repeated_first_iteration_starts_its_episodes_afresh():
+    trainer = build(**ONE)
+    shards, before = trainer.make_shards(), copy.deepcopy(trainer.state_dict())
+    trainer.iterate(shards)
+    trainer.load_state_dict(before)
+    trainer.iterate(shards)
+    np.testing.assert_array_equal(trainer.policy.params, trained(**ONE | {"n_itr": 1})[0])
+
+
+def test_the_entropy_bonus_widens_the_policy_by_hand():
+    """A Gaussian's entropy has slope 1 in each log σ, and none in the weights."""
+    slopes = []
+    for bonus in (0, 0.25):
+        trainer = build(**ONE, entropy_bonus=bonus)
+        samples = trainer.processor.process_samples(trainer.sampler.obtain_samples())
+        slopes.append(trainer.algo.meta_gradient(samples)["log_std"])
+    np.testing.assert_allclose(slopes[1] - slopes[0], -0.25, atol=1e-5)
+
+
 def test_ppo_learns_to_balance():
     keys = {"meta_batch_size": 8, "steps_per_env": 128, "num_minibatches": 4, "n_itr": 8}
     keys |= {"learning_rate": 3e-3, "critic_minibatches": 4, "max_path_length": 200}
@@ -238,6 +262,8 @@ def test_a_script_in_promps_style_for_plain_ppo():
         ({"algo": "gail"}, "method=gail"),
         ({"method": "valor"}, "needs algo="),
         ({"method": "valor", "algo": "ppo"}, "tasks of its own"),
+        (ONE | {"baseline": "LinearFeatureBaseline"}, "only a critic can value the rest"),
+        (ONE | {"task": 3}, "takes no task"),
         (ONE | {"method": "gail"}, "needs expert=PATH"),
         (ONE | {"expert": "a.npz"}, "expert does not apply"),
     ],

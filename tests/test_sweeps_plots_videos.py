@@ -60,6 +60,7 @@ def test_a_key_goes_to_the_runs_that_use_it():
     [
         (["seed=1,2", "inner_lr=0.1,-1"], "seed=1 inner_lr=-1: inner_lr=-1"),
         (["step_size=0.1,0.2"], "step_size applies to none"),
+        (["hidden_sizes=64,64"], "a list takes brackets"),
         (["ray_workers=2"], "use --ray"),
         ([f"{key}={','.join(map(str, range(1, 102)))}" for key in ("seed", "n_itr")], "10,201"),
     ],
@@ -126,6 +127,15 @@ def test_curves_are_means_over_seeds_grouped_by_what_differs():
     labels = [text.get_text() for text in axes.get_legend().get_texts()]
     assert labels == ["promp (2 seeds)", "$x^$ /..", "before adaptation"]
     assert ">$x^$ /..<" in Path("a.svg").read_text()
+
+
+def test_runs_that_share_a_seed_are_not_averaged_as_two(capsys):
+    fake_run("runs/a", [0, 2], seed=1, n_itr=2)
+    fake_run("runs/b", [0, 2, 4], seed=1, n_itr=3)
+    (axes,) = plot_runs([Path("runs")], Path("a.png")).axes
+    assert [text.get_text() for text in axes.get_legend().get_texts()][:2] == ["n_itr=2", "n_itr=3"]
+    assert command("plot", "runs", "a.png") == 2
+    assert "follows --out" in capsys.readouterr().err
 
 
 def test_promps_own_log_is_read():

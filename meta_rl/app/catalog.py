@@ -101,7 +101,7 @@ def find_algorithm(name: str) -> type[MAMLAlgo]:
     return getattr(meta_rl, ALGORITHMS[name][0])
 
 
-def algorithm_settings(name: str, env: Env) -> Values:
+def algorithm_settings(name: str, env: Env, baseline: str | None = None) -> Values:
     """The settings that come with the name. A user's class gets those of the one it extends."""
     algorithm = find_algorithm(name)
     if not algorithm.single_task:
@@ -111,7 +111,10 @@ def algorithm_settings(name: str, env: Env) -> Values:
     settings = META | ALGORITHMS.get(name, (name, {}))[1]
     if has_tasks(env):
         return settings
-    return layered(settings, ONE_TASK | ONE_TASK_BY_ALGORITHM.get(name, {}))
+    settings = layered(settings, ONE_TASK | ONE_TASK_BY_ALGORITHM.get(name, {}))
+    if baseline and not find_baseline(baseline).is_critic:  # it cannot value an unfinished episode
+        del settings["steps_per_env"], settings["bootstrap"]
+    return settings
 
 
 def find_baseline(name: str) -> type[Baseline]:
@@ -134,8 +137,11 @@ def make_env(name: str, arguments: Values) -> Env:
         if name in ours or ":" in name:
             return (ours.get(name) or import_class(name, gymnasium.Env))(**arguments)
         return gymnasium.make(name, disable_env_checker=True, **arguments)
-    except (TypeError, ImportError, gymnasium.error.Error) as error:
-        raise UserError(f"cannot make {name} with env_args={arguments}: {error}") from None
+    except UserError:
+        raise
+    except Exception as error:  # a constructor may refuse its arguments in any way
+        reason = f"{type(error).__name__}: {error}"
+        raise UserError(f"cannot make {name} with env_args={arguments}: {reason}") from error
 
 
 def speed_up(env: Env) -> bool:

@@ -1,5 +1,6 @@
 """`meta-rl plot`: find runs, group those that differ only in their seed, and draw each group."""
 
+import csv
 import json
 import math
 import re
@@ -27,7 +28,7 @@ AXES = {
     "iterations": ("Itr", "Iterations"),
 }
 # What says how a run was carried out, not what it learns.
-IGNORED = {"seed", "threads", "parallel", "envs_per_task", "num_shards", "format_strs", "n_itr"}
+IGNORED = {"folder", "threads", "parallel", "envs_per_task", "num_shards", "format_strs", "n_itr"}
 IGNORED |= {"max_steps", "snapshot_mode", "snapshot_gap", "ray_workers", "ray_address"}
 IGNORED |= {"worker_threads", "exp_name", "device"}
 Curve = tuple[np.ndarray, np.ndarray]
@@ -41,7 +42,10 @@ def _number(cell: Any) -> float:
 
 
 def _columns(path: Path) -> dict[str, np.ndarray]:
-    rows = read_log(path) if path.is_file() else []
+    try:
+        rows = read_log(path) if path.is_file() else []
+    except (UnicodeDecodeError, csv.Error):
+        raise UserError(f"{path} is not a CSV file; the plot's own name follows --out") from None
     return {key: np.array([_number(row[key]) for row in rows]) for key in (rows or [{}])[0]}
 
 
@@ -54,9 +58,10 @@ class Log:
     @classmethod
     def read(cls, path: Path) -> "Log":
         params = path.with_name("params.json")
-        values = config.read_file(params) if params.is_file() else {"folder": str(path.parent)}
-        settings = {k: config.plain(v) for k, v in values.items() if k not in IGNORED}
-        return cls(path.parent, settings, _columns(path))
+        values = config.read_file(params) if params.is_file() else {"path": str(path.parent)}
+        settings = {key: config.plain(value) for key, value in values.items()}
+        settings.setdefault("seed", str(path))
+        return cls(path.parent, settings | {"folder": str(path.parent)}, _columns(path))
 
     @property
     def returns(self) -> list[str]:
@@ -94,8 +99,8 @@ def find_logs(places: Sequence[Path]) -> list[Log]:
 
 def grouped(logs: Sequence[Log]) -> dict[str, list[Log]]:
     """By a label with the fewest keys that tell the groups apart."""
-    keys = sorted({key for log in logs for key in log.settings})
-    keys.sort(key=lambda key: (key != "algo", key != "method"))
+    keys = sorted({key for log in logs for key in log.settings} - {"seed"})
+    keys.sort(key=lambda key: (key != "algo", key != "method", key in IGNORED, key == "folder"))
 
     def groups(by: list[str]) -> dict[str, list[Log]]:
         found = defaultdict(list)
@@ -105,13 +110,14 @@ def grouped(logs: Sequence[Log]) -> dict[str, list[Log]]:
 
     chosen: list[str] = []
     for key in keys:
-        if len(groups([*chosen, key])) > len(groups(chosen)):
+        seed = ["seed"] if key in IGNORED else []  # these only part runs that share their seed
+        if len(groups([*chosen, *seed, key])) > len(groups([*chosen, *seed])):
             chosen.append(key)
     named = {}
     for members in groups(chosen).values():
         settings = members[0].settings
         words = [f"{key}={settings[key]}" for key in chosen if settings.get(key) is not None]
-        name = ", ".join(words).removeprefix("algo=").removeprefix("folder=")
+        name = ", ".join(words).removeprefix("algo=").removeprefix("path=")
         named[name or str(settings.get("algo", "run"))] = members
     return named
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import meta_rl
-from meta_rl.app import catalog
-from meta_rl.app.config import Config, Values, layered
+from meta_rl.app import catalog, notices
+from meta_rl.app.config import Config, layered
 from meta_rl.app.keys import Builder, Parameters, keys_of
+from meta_rl.cluster.connection import check_installed
 from meta_rl.core.checks import Count, Natural, Width
 from meta_rl.core.devices import Device, set_device
 from meta_rl.core.errors import UserError, import_extra
@@ -84,8 +85,6 @@ class Experiment(Builder):
         method = run["method"]
         if method and not algorithm.single_task:
             raise UserError(f"method={method} needs algo=vpg, npg, trpo or ppo")
-        if "tensorboard" in run["format_strs"]:
-            import_extra("tensorboard", "tensorboard")
 
         set_seed(run["seed"])
         set_threads(run["threads"])
@@ -93,7 +92,7 @@ class Experiment(Builder):
         env = catalog.make_env(run["env"], run["env_args"] or {})
         if run["physics"] == "fast" and not catalog.speed_up(env):
             del self.settings["physics"]
-        published = catalog.algorithm_settings(run["algo"], env)
+        published = catalog.algorithm_settings(run["algo"], env, run["baseline"])
         self._given = layered(published, self._given)
         if method == "valor":
             env = self._build(WithContexts, env=env)
@@ -113,7 +112,11 @@ class Experiment(Builder):
             del self.settings["ray_address"], self.settings["worker_threads"]
         self._drop_unused(f"algo={run['algo']} on {run['env']}")
         if run["algo"] in catalog.ALGORITHMS and not algo.single_task:
-            self._note_misnomer(published)
+            self.notices += notices.misnomers(self.settings, published)
+        batch = sampler.num_tasks * sampler.rollouts_per_meta_task * sampler.steps_per_slot
+        self.notices += notices.early_decay(
+            self.settings, batch * (self.trainer.num_inner_grad_steps + 1)
+        )
 
     def _processor(self, algo: Any) -> Any:
         if "adjusted_rewards" not in algo.needs:
@@ -149,9 +152,9 @@ class Experiment(Builder):
         kind = catalog.find_baseline(self.settings[key])
         return self._build(kind, **({"policy": policy} if kind.is_critic else {}))
 
-    def _note_misnomer(self, published: Values) -> None:
-        """A file's own keys can turn `maml-trpo` into LVC, say."""
-        for key, default in {"inner_type": "likelihood_ratio", "exploration": False}.items():
-            if key in self.settings and self.settings[key] != published.get(key, default):
-                name, value = self.settings["algo"], self.settings[key]
-                self.notices.append(f"with {key}={value} this is not {name}")
+    def check_extras(self) -> None:
+        """Those that training needs. Reading a run needs none."""
+        if "tensorboard" in self.settings["format_strs"]:
+            import_extra("tensorboard", "tensorboard")
+        if self.trainer.ray_workers:
+            check_installed()

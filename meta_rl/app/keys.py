@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from meta_rl.app.config import Config, Values
+from meta_rl.app.notices import idle_keys
 from meta_rl.core.checks import convert
 from meta_rl.core.errors import UserError, unknown
 from meta_rl.utils import ClassEncoder
@@ -63,6 +64,7 @@ class Builder:
             raise UserError(f"{', '.join(typed)} does not apply to {where}")
         if unused:
             self.notices.append(f"ignoring {', '.join(unused)}: not used by {where}")
+        self.notices += idle_keys(self.settings, self._config.typed)
 
     def to_json(self) -> str:
         try:

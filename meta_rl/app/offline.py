@@ -1,6 +1,7 @@
 """Offline run folders: train each stage once, then score planner settings with them."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -80,8 +81,8 @@ class OfflineRun:
     def estimate(self) -> str:
         """What the planner's episodes may cost, from the time of a few decisions."""
         grid, settings = self.experiment.grid, self.settings
-        times = []
-        for setting in grid[:: -(-len(grid) // 7)] * 3:
+        times, spread = [], grid[:: math.ceil(len(grid) / 7)]
+        for setting in spread * 3:
             planner, began = self.experiment.planner(setting), time.perf_counter()
             planner(self.experiment.dataset.observations[0])
             times.append(time.perf_counter() - began)
@@ -109,6 +110,8 @@ class OfflineRun:
 
     def _train(self, name: str, report: Report) -> None:
         model, source = self.experiment.stages[name], self.settings["models"]
+        for scores in ("episodes.json", "results.json", "progress.csv"):  # of the models before
+            (self.folder / scores).unlink(missing_ok=True)
         if source and self._load(Path(source), name):
             logger.log(f"{name}: taken from {source}")
             report(f"{name} (reused)", {"progress": 1})

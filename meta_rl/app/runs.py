@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from meta_rl.agent import Agent
 from meta_rl.app import config, folders
@@ -16,7 +17,7 @@ from meta_rl.core.checks import Rates
 from meta_rl.core.devices import get_device
 from meta_rl.core.errors import UserError
 from meta_rl.core.files import write_text
-from meta_rl.core.formats import Row, write_csv
+from meta_rl.core.formats import Row, read_csv, write_csv
 from meta_rl.core.seeding import undisturbed
 from meta_rl.core.threads import get_threads
 from meta_rl.datasets.dataset import Dataset
@@ -47,6 +48,7 @@ class Run:
 
     @classmethod
     def start(cls, experiment: Experiment, out: Path | None, name: str = "run") -> "Run":
+        experiment.check_extras()
         with folders.claimed(out, name, experiment.to_json()) as folder:
             if experiment.expert:  # so that the run outlives its source
                 (folder / EXPERT).unlink(missing_ok=True)
@@ -72,6 +74,7 @@ class Run:
     def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
         folders.check_changes(overrides, RESUME_KEYS)
         run = cls._load(Path(folder), overrides)
+        run.experiment.check_extras()
         run.experiment.notices += folders.version_notices(run.folder)
         return run
 
@@ -90,12 +93,24 @@ class Run:
         settings = self.experiment.settings
         options = {key: settings[key] for key in ("format_strs", "snapshot_mode", "snapshot_gap")}
         with folders.locked(self.folder):
+            self._check_current()
             write_text(self.folder / "params.json", self.experiment.to_json())
             logger.configure(self.folder, **options, keep_rows=self.trainer.itr)
             try:
                 yield
             finally:
                 logger.configure()
+
+    def _check_current(self) -> None:
+        """Training from here must not throw away more than one lost iteration."""
+        saved, log = self.folder / checkpoint.NAME, self.folder / "progress.csv"
+        if saved.exists() and checkpoint.load(saved)["itr"] > self.trainer.itr:
+            raise UserError(f"{self.folder} has been trained further since it was opened here")
+        if not saved.exists() and log.exists() and len(read_csv(log)) > self.trainer.itr + 1:
+            raise UserError(
+                f"{saved} is missing, and starting again would overwrite this run's log and "
+                f"params.pkl: restore it, or train {self.folder / 'params.json'} in a new folder"
+            )
 
     @property
     def trained(self) -> Trainer:
@@ -148,7 +163,10 @@ class Run:
 @undisturbed()
 def _open_aside(folder: str | Path) -> Run:
     """Opens a run without taking on its seed, threads or device."""
-    return Run.open(folder, {"threads": get_threads(), "device": get_device()})
+    with torch.random.fork_rng(devices=[]):
+        return Run.open(
+            folder, {"threads": get_threads(), "device": get_device(), "ray_workers": 0}
+        )
 
 
 def find_expert(path: str, env: Env, horizon: int) -> Dataset:

@@ -43,6 +43,9 @@ class Sweep:
     ) -> None:
         if not 0 < (count := math.prod(map(len, choices.values()))) <= MAX_RUNS:
             raise UserError(f"a sweep has from 1 to {MAX_RUNS:,} runs, not {count:,}")
+        for key, values in choices.items():
+            if len(set(map(repr, values))) < len(values):
+                raise UserError(f"{key} has a choice twice; a list takes brackets, as in [64,64]")
         self.source, self.choices, self.out = source, choices, Path(out)
         self.runs: dict[str, Values] = {}  # each folder's name, and its keys
         self.unfinished: dict[str, Values] = {}  # and the keys to resume it with
@@ -66,6 +69,7 @@ class Sweep:
 
     def _add(self, keys: Values) -> None:
         experiment = self._experiment(keys)
+        experiment.check_extras()
         settings = json.loads(experiment.to_json())
         if settings["ray_workers"]:
             raise UserError("a sweep spreads whole runs: leave ray_workers out, and use --ray")

@@ -117,8 +117,11 @@ class Family(Portable, gymnasium.Env[Any, Any]):
 
 def _shapes(task: Any) -> Any:
     if isinstance(task, Mapping):
-        return {key: np.shape(value) for key, value in task.items()}
-    return np.shape(task)
+        return {key: _shapes(value) for key, value in task.items()}
+    try:
+        return np.shape(task)
+    except ValueError:
+        return "a ragged one"
 
 
 class FamilyBatch(EnvBatch):
