@@ -68,6 +68,11 @@ def _parse(text: bytes | str, source: str, is_json: bool = False) -> Any:
         return json.loads(text, object_pairs_hook=_unique) if is_json else yaml.load(text, _Loader)
     except RecursionError:
         raise UserError(f"{source}: nested too deeply") from None
+    except json.JSONDecodeError as error:
+        found = error.doc[error.pos :][:20].partition("\n")[0]
+        raise UserError(
+            f"{source}: {error}, at {found!r}. For comments or trailing commas, use a .yaml file"
+        ) from None
     except (ValueError, yaml.YAMLError) as error:
         reason = re.sub(r'\s*in "<\w+ string>"|:\n.*\n *\^', "", str(error))
         raise UserError(f"{source}: {' '.join(reason.split())}") from None
@@ -136,8 +141,11 @@ def _resolve(name: str, folder: Path, notices: list[str], depth: int = 0) -> Val
         raise UserError(f"there is no config file {path}")
     else:
         raise unknown("preset", name, presets())
-    base = values.pop("base", None)
-    return layered(_resolve(str(base), folder, notices, depth + 1) if base else {}, values)
+    if "base" not in values:
+        return values
+    if not (base := values.pop("base")):
+        raise UserError(f"{path}: base is empty; name a preset or a file, or leave it out")
+    return layered(_resolve(str(base), folder, notices, depth + 1), values)
 
 
 def load(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
