@@ -166,6 +166,7 @@ OFFLINE = {
         "vae_steps": "Its updates",
         "vae_kl_weight": "In its loss",
         "max_latent": "The bound on PLAS's latent action",
+        "latent_penalty": "The weight of its ‖z‖² / 2, in units of return",
     },
     "Offline: planner (each may be a list to search)": {
         "horizon": "Actions in a plan. The last is valued by Q",

@@ -28,6 +28,7 @@ PRESETS: Presets = {
         "vae_learning_rate": 1e-4,
         "vae_steps": 500_000,
         "max_latent": 2,
+        "latent_penalty": 0,
         "horizon": 5,
         "candidates": 100,
         "particles": 4,

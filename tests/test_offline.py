@@ -207,6 +207,9 @@ def test_a_fall_with_no_known_successor_teaches_the_critic_but_not_the_model():
     np.testing.assert_allclose(values, [1 + 0.5 * 2, 2], atol=0.05)
 
 
+FREE = {"actor_steps": 300, "vae_steps": 500, "vae_kl_weight": 0.05, "vae_sizes": [16]}
+
+
 @pytest.mark.parametrize(
     ("kind", "keys", "low", "high"),
     [
@@ -215,10 +218,11 @@ def test_a_fall_with_no_known_successor_teaches_the_critic_but_not_the_model():
         ("CRR", {"actor_steps": 400, "crr_weights": "binary"}, 0.4, 1),
         (
             "PLAS",
-            {"actor_steps": 300, "vae_steps": 500, "vae_kl_weight": 0.05, "vae_sizes": [16]},
+            FREE | {"latent_penalty": 0},
             0.6,
             1.3,
         ),
+        ("PLAS", FREE | {"latent_penalty": 30}, -0.2, 0.2),
     ],
 )
 def test_actors_prefer_the_better_of_the_actions_seen(kind, keys, low, high):
@@ -280,7 +284,9 @@ OPTIONS = {
     **dict.fromkeys(["num_elites", "actor_sizes", "model_sizes", "q_sizes"], (3, {})),
     **dict.fromkeys(["actor_learning_rate", "model_learning_rate", "q_learning_rate"], (0.1, {})),
     **dict.fromkeys(["beta", "discount", "holdout", "sigma", "target_rate"], (0.55, {})),
-    **dict.fromkeys(["max_latent", "vae_kl_weight", "vae_learning_rate"], (0.1, PLAS)),
+    **dict.fromkeys(
+        ["latent_penalty", "max_latent", "vae_kl_weight", "vae_learning_rate"], (0.1, PLAS)
+    ),
     **dict.fromkeys(["vae_sizes", "vae_steps"], (3, PLAS)),
     "ensemble_size": (1, {"num_elites": 1}),
     "patience": (1, {"model_epochs": 20, "model_learning_rate": 1e-4}),

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meta_rl.core.checks import Count, Positive, Sizes, checked
+from meta_rl.core.checks import Count, NonNegative, Positive, Sizes, checked
 from meta_rl.core.formats import Row
 from meta_rl.core.networks import MLP
 from meta_rl.core.optim import Weights
@@ -14,7 +14,11 @@ from meta_rl.offline.learners import ActorCritic, Transitions
 
 
 class PLAS(ActorCritic):
-    """Fits the VAE, then maximises Q₁(s, decoder(s, z)) over z = max_latent · tanh(MLP(s))."""
+    """Fits the VAE, then maximises Q₁(s, decoder(s, z)) − latent_penalty · ‖z‖² / 2.
+
+    The actor gives z = max_latent · tanh(MLP(s)). Without the penalty, which the paper lacks, the
+    faintest slope in Q drives z to that bound.
+    """
 
     @checked
     def __init__(
@@ -24,13 +28,15 @@ class PLAS(ActorCritic):
         actor_learning_rate: Positive = 1e-3,
         vae_sizes: Sizes = (128, 128),
         vae_learning_rate: Positive = 1e-3,
-        vae_steps: Count = 20_000,
+        vae_steps: Count = 10_000,
         vae_kl_weight: Positive = 0.5,
         max_latent: Positive = 2.0,
+        latent_penalty: NonNegative = 3.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.vae_steps, self.kl_weight, self.max_latent = vae_steps, vae_kl_weight, max_latent
+        self.latent_penalty = latent_penalty
         obs, action, latent = self.obs_dim, self.action_dim, 2 * self.action_dim
         self.encoder = MLP((obs + action, *vae_sizes, 2 * latent), "relu")
         self.decoder = MLP((obs + latent, *vae_sizes, action), "relu", "tanh")
@@ -39,12 +45,15 @@ class PLAS(ActorCritic):
         self.weights["vae"] = Weights(vae, vae_learning_rate)
         self.weights["actor"] = Weights(self.actor.initial(self.rng, 0.1), actor_learning_rate)
 
-    def decoded(self, actor: Tensor, states: Tensor) -> Tensor:
-        inputs = torch.cat([states, self.max_latent * self.actor(actor, states)], -1)
+    def latent(self, actor: Tensor, states: Tensor) -> Tensor:
+        return self.max_latent * self.actor(actor, states)
+
+    def decoded(self, latent: Tensor, states: Tensor) -> Tensor:
+        inputs = torch.cat([states, latent], -1)
         return self.decoder(self.weights["vae"].params[self.encoder.size :], inputs)
 
     def actions(self, states: Tensor) -> Tensor:
-        return self.decoded(self.weights["actor"].params, states)
+        return self.decoded(self.latent(self.weights["actor"].params, states), states)
 
     def phases(self) -> list[tuple[int, Callable[[Transitions], Row]]]:
         return [(self.vae_steps, self.update_vae), (self.steps, self.update)]
@@ -65,11 +74,16 @@ class PLAS(ActorCritic):
         return {"VAE loss": self.descend("vae", loss)}
 
     def update(self, batch: Transitions) -> Row:
-        following = self.decoded(self.target("actor"), batch.next_states)
+        chosen = self.latent(self.target("actor"), batch.next_states)
+        following = self.decoded(chosen, batch.next_states)
         low, high = self.q(self.target("critics"), batch.next_states, following).aminmax(dim=0)
         error = self.update_critics(batch, 0.75 * low + 0.25 * high)
-        first, states = self.weights["critics"].params[0], batch.states
-        loss = self.descend(
-            "actor", lambda params: -self.q(first, states, self.decoded(params, states)).mean()
-        )
-        return {"Q": -loss, "critic error": error}
+
+        def loss(params: Tensor) -> Tensor:
+            latent = self.latent(params, batch.states)
+            actions = self.decoded(latent, batch.states)
+            values = self.q(self.weights["critics"].params[0], batch.states, actions)
+            return (0.5 * self.latent_penalty * latent.square().sum(-1) - values).mean()
+
+        self.descend("actor", loss)
+        return {"Q": float(low.mean()), "critic error": error}
