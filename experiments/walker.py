@@ -3,11 +3,7 @@
 from meta_rl.experiments import Presets
 
 PRESETS: Presets = {
-    "walker-params": {
-        "base": "hopper-params-best",
-        "env": "Walker2DRandParamsEnv",
-        "max_steps": 10_000_000,
-    },
+    "walker-params": {"base": "hopper-params-best", "env": "Walker2DRandParamsEnv"},
     "paper/walker-dir": {"env": "Walker2DRandDirecEnv"},
     "paper/walker-vel": {"env": "Walker2DRandVelEnv"},
     "paper/walker-params": {"base": "paper/hopper-params", "env": "Walker2DRandParamsEnv"},
