@@ -1,4 +1,4 @@
-"""The curves behind docs/results.md.
+"""The curves behind docs/results.md, and the runs behind the recipe in docs/performance.md.
 
 python benchmarks/reference.py store RUN NAME   # a tested run -> data/reference/NAME/
 python benchmarks/reference.py report           # the table's figures, and docs/curves.png
@@ -35,7 +35,7 @@ app = typer.Typer(add_completion=False)
 @app.command()
 def store(run: Path, name: str):
     seed = json.loads((run / "params.json").read_text())["seed"]
-    (REFERENCE / name).mkdir(exist_ok=True)
+    (REFERENCE / name).mkdir(parents=True, exist_ok=True)
     sources = {"curve": (run / "progress.csv", CURVE), "test": (run / "test/adaptation.csv", TEST)}
     for kind, (source, keys) in sources.items():
         rows = [
@@ -70,9 +70,11 @@ def report():
         axes = figure.add_subplot(-(-len(folders) // 4), 4, index + 1)
         axes.set_title(folder.name, fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
-        for path in sorted(folder.glob("curve-*.csv")):
+        for path in sorted(folder.rglob("curve-*.csv")):
             curve, test = columns(path), columns(path.with_name(path.name.replace("curve", "test")))
-            print(folder.name, path.stem, *describe(curve, test), sep=" | ")
+            print(path.relative_to(REFERENCE), *describe(curve, test), sep=" | ")
+            if path.parent != folder:  # a variant of the preset
+                continue
             steps = curve["n_timesteps"] / 1e6
             (before,) = axes.plot(steps, curve[CURVE[2]], color="0.7", linewidth=0.8)
             (after,) = axes.plot(steps, curve[CURVE[3]], color="C0", linewidth=1)
