@@ -54,7 +54,7 @@ PRESETS: Presets = {
         "beta_pessimism": [0, 0.5, 1, 5],
     },
 }
-# The PPO steps after which a policy earns about half of what it will in the end.
+# The PPO steps after which a policy earns a third to a half of its final return.
 MEDIUM_STEPS = {"Hopper-v5": 350_000, "HalfCheetah-v5": 250_000}
 SNAPSHOTS = 5
 
