@@ -1,5 +1,7 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
+# Compiling every module of torch and Ray in advance would take most of the installation.
+INSTALL := $(BIN)/pip install --quiet --no-compile
 
 .PHONY: demo test lint
 
@@ -20,10 +22,10 @@ lint: .venv/.dev
 # pip at a CPU-only index.
 .venv/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 $(TORCH_ARGS)
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) torch==2.13.0 $(TORCH_ARGS)
+	$(INSTALL) --editable .
 	@touch $@
 
 .venv/.dev: .venv/.installed
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(INSTALL) --editable ".[dev]"
 	@touch $@

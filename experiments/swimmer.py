@@ -1,8 +1,8 @@
-"""The swimmer: learn a speed. No paper has settings for it, so these are the common ones."""
+"""The swimmer: learn a speed."""
 
 from meta_rl.experiments import Presets
 
-PRESETS: Presets = {"swimmer-vel": {"env": "SwimmerRandVelEnv"}}
+PRESETS: Presets = {"swimmer-vel": {"base": "hopper-params", "env": "SwimmerRandVelEnv"}}
 
 if __name__ == "__main__":
     from meta_rl.app.cli import run_script
