@@ -1,7 +1,8 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
-# Compiling every module of torch and Ray in advance would take most of the installation.
+# Compiling all of torch and Ray would take most of the installation, so modules compile on import.
 INSTALL := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 

@@ -2,7 +2,7 @@
 
 from meta_rl.experiments import Presets
 
-PRESETS: Presets = {"swimmer-vel": {"base": "hopper-params", "env": "SwimmerRandVelEnv"}}
+PRESETS: Presets = {"swimmer-vel": {"base": "cheetah-dir", "env": "SwimmerRandVelEnv"}}
 
 if __name__ == "__main__":
     from meta_rl.app.cli import run_script

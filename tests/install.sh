@@ -6,6 +6,7 @@ root="$(cd "$(dirname "$0")/.." && pwd)"
 work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+unset PYTHONDONTWRITEBYTECODE  # or each command would compile torch again
 
 case "$1" in wheel | sdist) "$root/.venv/bin/python" -m build --quiet --outdir dist "$root" ;; esac
 case "$1" in
