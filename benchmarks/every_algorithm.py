@@ -8,9 +8,9 @@ import sys
 import numpy as np
 
 from meta_rl import Tester, logger
-from meta_rl.app import catalog, config
-from meta_rl.app.experiment import Experiment
-from meta_rl.core.stats import bootstrap_interval
+from meta_rl.runs import catalog, config
+from meta_rl.runs.experiment import Experiment
+from meta_rl.support.stats import bootstrap_interval
 
 SMALLER = {"meta_batch_size": 10, "max_path_length": 20}
 DICE = {"inner_lr": 0.03}  # its gradient is longer: at 0.2 an untrained step gains nearly all

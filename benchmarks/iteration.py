@@ -15,11 +15,11 @@ import numpy as np
 import typer
 from mujoco.batch import Batch
 
-from meta_rl import logger
-from meta_rl.app import config
-from meta_rl.app.experiment import Experiment
-from meta_rl.core.seeding import stream
-from meta_rl.core.threads import get_threads
+from meta_rl import logger, set_threads
+from meta_rl.runs import config
+from meta_rl.runs.experiment import Experiment
+from meta_rl.support.runtime import get_threads
+from meta_rl.support.seeding import stream
 
 PHASES = ("Time-Sampling", "Time-SampleProc", "Time-InnerStep", "Time-OuterStep")
 
@@ -56,13 +56,14 @@ def main(
     preset: str, overrides: Annotated[list[str] | None, typer.Argument()] = None, repeats: int = 5
 ):
     trainer = Experiment(config.load(preset, config.parse_overrides(overrides or []))).trainer
+    set_threads(trainer.runtime.threads)  # for the bare physics
     logger.configure(format_strs=())
     shards, rows = trainer.make_shards(), []
     print("iteration", "physics", "ratio", *PHASES, sep="  ")
     for _ in range(repeats):
         trainer.iterate(shards)
         row = logger.dumpkvs()
-        stages = enumerate(shards.shards[0].stages)
+        stages = enumerate(shards.shards[0].samples)
         bare = sum(bare_seconds(trainer.sampler, stage.episodes, k) for k, stage in stages)
         rows.append([row["ItrTime"], bare, row["ItrTime"] / bare, *(row[key] for key in PHASES)])
         print(*(f"{value:8.2f}" for value in rows[-1]), flush=True)

@@ -18,12 +18,12 @@ import numpy as np
 import typer
 
 from meta_rl import load_dataset
-from meta_rl.app import config
-from meta_rl.app.offline_experiment import OfflineExperiment
-from meta_rl.core import kernels
-from meta_rl.core.formats import read_csv, write_csv
-from meta_rl.core.threads import serial_kernels
 from meta_rl.envs import TWINS
+from meta_rl.runs import config
+from meta_rl.runs.offline_experiment import OfflineExperiment
+from meta_rl.support import kernels
+from meta_rl.support.formats import read_csv, write_csv
+from meta_rl.support.threads import serial_kernels
 
 STORE = Path(__file__).parents[1] / "data" / "offline.csv"
 PLAYERS = ("cloning", "actor", "planner")

@@ -11,9 +11,9 @@ import numpy as np
 import typer
 from matplotlib.figure import Figure
 
-from meta_rl.app import plots
-from meta_rl.core.formats import read_csv, write_csv
-from meta_rl.core.stats import bootstrap_interval
+from meta_rl.support import figures
+from meta_rl.support.formats import read_csv, write_csv
+from meta_rl.support.stats import bootstrap_interval
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "data" / "reference"
@@ -86,7 +86,7 @@ def report():
     )
     figure.supxlabel("Million env steps")
     figure.supylabel("Return on the training batch")
-    plots.save(figure, ROOT / "docs" / "curves.png")
+    figures.save(figure, ROOT / "docs" / "curves.png")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ import typer
 from iteration import bare_seconds
 
 from meta_rl import Run, logger
-from meta_rl.app import config
-from meta_rl.app.experiment import Experiment
+from meta_rl.runs import config
+from meta_rl.runs.experiment import Experiment
 
 app = typer.Typer(add_completion=False)
 

@@ -16,8 +16,8 @@ import typer
 from matplotlib.figure import Figure
 
 import meta_rl
-from meta_rl.app import plots
-from meta_rl.core.formats import read_csv, write_csv
+from meta_rl.support import figures
+from meta_rl.support.formats import read_csv, write_csv
 
 ROOT = Path(__file__).parents[1]
 STORE = ROOT / "data" / "single-task"
@@ -79,7 +79,7 @@ def report():
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=5, frameon=False)
     figure.supxlabel("Million env steps")
     figure.supylabel("Training return")
-    plots.save(figure, ROOT / "docs" / "single-task.png")
+    figures.save(figure, ROOT / "docs" / "single-task.png")
 
 
 @app.command()

@@ -8,10 +8,10 @@ import time
 # Runs the real command, and leaves as soon as the first env step has been taken.
 FIRST_SAMPLE = """
 import os, sys
-from meta_rl.app.cli import main
-from meta_rl.rollout import Rollout
-step = Rollout.step
-Rollout.step = lambda *args: (step(*args), os._exit(0))
+from meta_rl.cli.commands import main
+from meta_rl.sampling.collector import Collector
+step = Collector.step
+Collector.step = lambda *args: (step(*args), os._exit(0))
 main(sys.argv[1:])
 """
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from meta_rl.core.episodes import Arrays, Episodes
+from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.sim.physics import ASSETS, RandomPhysics, Sims
 
 from .goals import RandomDirection, RandomHeading, Runner, squared

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from meta_rl.core.checks import Real, checked
 from meta_rl.sim.physics import MujocoFamily
+from meta_rl.support.checks import Real, checked
 
 
 def squared(values: np.ndarray) -> np.ndarray:

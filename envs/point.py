@@ -5,8 +5,8 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium.spaces import Box
 
-from meta_rl.core.checks import Positive, checked
 from meta_rl.sim.family import TaskFamily
+from meta_rl.support.checks import Positive, checked
 
 RewardType = Literal["sparse", "dense", "dense_squared"]
 Transition = tuple[np.ndarray, np.ndarray, Any]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from meta_rl.core.checks import NonNegative, Width, checked
-from meta_rl.core.episodes import Arrays
+from meta_rl.data.episodes import Arrays
 from meta_rl.sim.family import TaskFamily
+from meta_rl.support.checks import NonNegative, Width, checked
 
 from .point import Transition
 

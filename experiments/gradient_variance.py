@@ -11,10 +11,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from meta_rl.app import config, plots
-from meta_rl.app.experiment import Experiment
-from meta_rl.core import logger
-from meta_rl.core.formats import Row, write_csv
+from meta_rl.runs import config
+from meta_rl.runs.experiment import Experiment
+from meta_rl.support import figures, logger
+from meta_rl.support.formats import Row, write_csv
 from meta_rl.trainer import Trainer
 
 ESTIMATORS = {"DiCE": "vpg-dice", "LVC": "lvc-vpg"}
@@ -42,7 +42,7 @@ def main(
 ) -> None:
     keys = {"meta_batch_size": 20, "rollouts_per_meta_task": 40}
     keys |= config.parse_overrides(overrides or [])
-    figure, axes = plots.new_axes(preset, "Iteration", "Relative std of the meta-gradient")
+    figure, axes = figures.new_axes(preset, "Iteration", "Relative std of the meta-gradient")
     logger.configure(format_strs=())
     rows: list[Row] = []
     for label, algo in ESTIMATORS.items():
@@ -63,7 +63,7 @@ def main(
         axes.plot(steps, medians, "--", color=line.get_color(), label=f"{label}, median parameter")
     axes.set_ylim(bottom=0)
     axes.legend(frameon=False)
-    plots.save(figure, out)
+    figures.save(figure, out)
     write_csv(out.with_suffix(".csv"), rows)
 
 

@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meta_rl.baselines import ZeroBaseline
-from meta_rl.core.distributions import Categorical
-from meta_rl.core.losses import INNER_LOSSES, Loss, Stage
-from meta_rl.policies import CategoricalMLPPolicy
-from meta_rl.processing import DiceMAMLSampleProcessor
+from meta_rl.baselines.linear import ZeroBaseline
+from meta_rl.policies.distributions import Categorical
+from meta_rl.policies.heads import CategoricalMLPPolicy
+from meta_rl.policies.losses import INNER_LOSSES, Loss
+from meta_rl.policies.stage import Batch, Stage
+from meta_rl.processing.dice import DiceMAMLSampleProcessor
 
 STATES, ACTIONS, HORIZON = 2, 2, 3
 
@@ -53,7 +54,9 @@ def relative_errors(seed: int = 0) -> dict[str, tuple[float, float]]:
 
     zero = ZeroBaseline()
     processor = DiceMAMLSampleProcessor(zero, discount=1, normalize_adv=False, return_baseline=zero)
-    batch = processor.process_samples({0: paths}).batch(np.zeros(1, int), Categorical, theta.dtype)
+    batch = Batch.of(
+        processor.process_samples({0: paths}), np.zeros(1, int), Categorical, theta.dtype
+    )
     batch = dataclasses.replace(
         batch, weights=torch.stack(chances).repeat_interleave(HORIZON)[None]
     )

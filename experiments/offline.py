@@ -71,10 +71,10 @@ def make_datasets(
     import numpy as np
 
     from meta_rl import Dataset, logger, save_dataset
-    from meta_rl.app import config
-    from meta_rl.app.experiment import Experiment
-    from meta_rl.datasets.files import check_writable
-    from meta_rl.datasets.recording import record
+    from meta_rl.data.files import check_writable
+    from meta_rl.runs import config
+    from meta_rl.runs.experiment import Experiment
+    from meta_rl.sampling.recording import record
 
     body = env.partition("-v")[0].lower()
     paths = {quality: out / f"{body}-{quality}.npz" for quality in ("medium", "mixed")}

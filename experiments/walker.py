@@ -10,6 +10,6 @@ PRESETS: Presets = {
 }
 
 if __name__ == "__main__":
-    from meta_rl.app.cli import run_script
+    from meta_rl.cli.commands import run_script
 
     run_script(PRESETS)

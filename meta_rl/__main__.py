@@ -1,3 +1,3 @@
-from meta_rl.app.cli import main
+from meta_rl.cli.commands import main
 
 main()

@@ -5,13 +5,19 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from meta_rl.policies import Policy
-from meta_rl.sim.protocol import Env
+from meta_rl.data.env_facts import Env
+from meta_rl.policies.policy import Policy
 from meta_rl.sim.wrappers import env_actions
 
 
 class Agent:
-    """Does for one plain Gymnasium env what the sampler does: flatten, act, scale and clip."""
+    """Does for one plain Gymnasium env what the sampler does: flatten, act, scale and clip.
+
+    Args:
+        policy: The policy that acts.
+        env: The env as it was trained on, which gives the spaces and the scale of the actions.
+        deterministic: Whether to take the most likely action, or else to draw one.
+    """
 
     def __init__(self, policy: Policy, env: Env, deterministic: bool = True) -> None:
         self.policy, self.env, self.deterministic = policy, env, deterministic
@@ -19,7 +25,7 @@ class Agent:
     def __call__(self, observation: Any) -> Any:
         policy, space = self.policy, self.env.action_space
         flat = np.asarray(spaces.flatten(self.env.observation_space, observation))
-        noise = policy.family.draw_noise(policy.rng, (1, 1, policy.action_dim))
+        noise = policy.draw_noise(policy.rng, 1, 1)
         actions, _ = policy.act(flat[None, None], noise * (not self.deterministic))
         (action,) = env_actions(self.env, actions[0])
         if isinstance(space, spaces.Discrete):

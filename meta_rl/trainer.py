@@ -1,33 +1,32 @@
-"""The training loop: sample, process, adapt, step."""
+"""The training loop: iterations of a learner, each followed by a log row and a checkpoint."""
 
 import contextlib
 import copy
 import time
-from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from meta_rl.algos.base import MAMLAlgo
-from meta_rl.cluster.shards import RayShards
-from meta_rl.core import checkpoint, logger
-from meta_rl.core.checks import Count, InnerSteps, Natural, Width, agreed, checked
-from meta_rl.core.devices import get_device
-from meta_rl.core.episodes import Arrays
-from meta_rl.core.errors import EnvError, UserError, WorkerLost
-from meta_rl.core.formats import Row
-from meta_rl.core.inner import InnerRule
-from meta_rl.core.samples import Processed, TaskSamples
-from meta_rl.core.shards import Shard, Shards
-from meta_rl.core.threads import serial_kernels
-from meta_rl.policies import Policy
-from meta_rl.processing import Processor
-from meta_rl.sampling import MAMLSampler
+from meta_rl.algos.protocols import Algorithm, Learner
+from meta_rl.data.env_facts import env_name, has_tasks
+from meta_rl.data.episodes import Arrays
+from meta_rl.policies.policy import Policy
+from meta_rl.processing.processors import Processor
+from meta_rl.sampling.sampler import MAMLSampler
+from meta_rl.sampling.schedules import join_carries
+from meta_rl.shards.local import Shard, Shards
+from meta_rl.shards.remote import RayShards
 from meta_rl.sim.family import Family
-from meta_rl.sim.protocol import env_name, has_tasks
-from meta_rl.stretches import join_carries
+from meta_rl.support import checkpoint, log_folders, logger
+from meta_rl.support.checks import Count, InnerSteps, Natural, Width, agreed, checked
+from meta_rl.support.errors import EnvError, UserError, WorkerLost
+from meta_rl.support.formats import Row
+from meta_rl.support.logger import Log
+from meta_rl.support.runtime import Runtime
+from meta_rl.support.threads import serial_kernels
 
 MAX_LOSSES = 4  # in one iteration; then it is the work itself that kills them
 
@@ -35,14 +34,34 @@ MAX_LOSSES = 4  # in one iteration; then it is the work itself that kills them
 class Trainer:
     """Runs until `n_itr` iterations or `max_steps` env steps, whichever comes first.
 
-    `task` trains on that one task alone. `ray_workers` shares the tasks out among Ray actors, each
-    with `worker_threads` cores. `sess` is accepted for ProMP's scripts and not used.
+    It keeps the threads, the device and the log's folder that were set when it was made. If no
+    folder was free then, it takes the one that is set when it begins to train.
+
+    Args:
+        algo: The algorithm, made on `policy`.
+        env: The sampler's env.
+        sampler: The sampler, made on `env` and `policy`.
+        sample_processor: What turns episodes into advantages.
+        policy: The policy to train.
+        n_itr: Stop after this many iterations.
+        start_itr: The number of the first iteration.
+        num_inner_grad_steps: The inner steps, each on fresh episodes. None takes the algorithm's
+            number, or else 1.
+        sess: Not used. ProMP's scripts give it.
+        task: Train on this one task alone.
+        max_steps: Stop after the iteration that reaches this many env steps.
+        num_shards: Into how many shares the tasks are split within this process. It changes only
+            rounding.
+        ray_workers: Among how many [Ray actors](scaling.md) the tasks are split. It changes only
+            rounding.
+        ray_address: A cluster's `HOST:PORT`, or `local` for a private instance.
+        worker_threads: The cores of each Ray actor.
     """
 
     @checked
     def __init__(
         self,
-        algo: MAMLAlgo,
+        algo: Algorithm,
         env: Any,
         sampler: MAMLSampler,
         sample_processor: Processor,
@@ -61,7 +80,8 @@ class Trainer:
     ) -> None:
         self.ray_workers, self.ray_address = ray_workers, ray_address
         self.worker_threads = worker_threads
-        self.algo, self.env, self.sampler, self.policy = algo, sampler.env, sampler, policy
+        self.algo: Any = algo
+        self.env, self.sampler, self.policy = sampler.env, sampler, policy
         self.processor, self.task, self.num_shards = sample_processor, task, num_shards
         self.n_itr, self.max_steps = n_itr, max_steps
         self.itr, self.n_timesteps, self.elapsed = start_itr, 0, 0.0
@@ -73,11 +93,24 @@ class Trainer:
         )
         self.num_inner_grad_steps = 1 if steps is None else steps
         sampler.join(env, algo, sample_processor)
+        self.runtime = Runtime()
         self._check()
+        self._log: Log | None = None
+        self._running: Callable[[], Generator[Row, None, None] | None] | None = None
+        self._claim_default_log()
+
+    @property
+    def learner(self) -> Learner:
+        return self.algo.learner(self.sampler, self.processor, self.num_inner_grad_steps)
+
+    def _claim_default_log(self) -> None:
+        log = logger.default()
+        if log.folder and not log.claimed and log is logger.current():
+            self._log, log.claimed = log, True
 
     def _check(self) -> None:
-        algo, sampler, processor = self.algo, self.sampler, self.processor
-        if self.ray_workers and get_device() != "cpu":
+        algo, sampler = self.algo, self.sampler
+        if self.ray_workers and self.runtime.device != "cpu":
             raise UserError("Ray workers compute on the CPU: use device=cpu with ray_workers")
         if self.n_itr is None and self.max_steps is None:
             raise UserError("set n_itr or max_steps")
@@ -89,22 +122,7 @@ class Trainer:
             raise UserError(f"{env_name(sampler.env)} has no tasks, so it takes no task")
         if self.task is not None and isinstance(family := sampler.env.unwrapped, Family):
             family.check_task(self.task)
-        if self.num_inner_grad_steps and not has_tasks(sampler.env):
-            raise UserError(
-                f"{env_name(sampler.env)} has no tasks to adapt to: give it sample_tasks, set_task "
-                "and get_task, or use a single-task algorithm such as ppo"
-            )
-        if self.num_inner_grad_steps and processor.holder is not TaskSamples:
-            raise UserError("an inner step needs each task apart: use MAMLSampleProcessor")
-        if sampler.steps_per_env and not getattr(processor.baseline, "is_critic", False):
-            raise UserError(
-                "steps_per_env cuts episodes short, and only a critic can value the rest: "
-                "use MLPBaseline, or steps_per_env=null"
-            )
-        if not algo.needs <= processor.provides:
-            dice = "DiceMAMLSampleProcessor" + " with a return_baseline" * (len(algo.needs) > 1)
-            wanted = dice if "adjusted_rewards" in algo.needs else "MAMLSampleProcessor"
-            raise UserError(f"{type(algo).__name__} needs its samples from {wanted}")
+        self.learner.check()
 
     @property
     def progress(self) -> float:
@@ -115,115 +133,145 @@ class Trainer:
         return max(min(done / limit, 1) for done, limit in limits if limit)
 
     def train(self, callback: Callable[[Row], None] | None = None) -> None:
-        """`callback` gets each iteration's log row, once that iteration is safely on disk."""
+        """Trains to the end.
+
+        Args:
+            callback: Gets each iteration's log row, once that iteration is safely on disk. What
+                it gives to `logger.logkv` is added to that row.
+        """
         with contextlib.closing(self.iterations()) as rows:
             for row in rows:
                 if callback:
                     callback(row)
 
     def iterations(self) -> Generator[Row, None, None]:
-        """The same loop, for a caller who wants to hold it."""
-        with contextlib.closing(self.make_shards()) as shards:
-            while self.progress < 1:
-                self._iterate_despite_losses(shards)
-                row = logger.dumpkvs()
-                self.save()
-                yield row
+        """The same loop, for a caller who wants to hold it. It ends any earlier one."""
+        if earlier := self._running and self._running():
+            earlier.close()
+        rows = self._iterations_in_own_folder()
+        self._running = weakref.ref(rows)
+        return rows
 
-    def _iterate_despite_losses(self, shards: Shards) -> None:
-        before = copy.deepcopy(self.state_dict()) if self.ray_workers else {}
+    def _iterations_in_own_folder(self) -> Generator[Row, None, None]:
+        if self._log is None or self.elapsed:  # a script may give a later phase a new folder
+            self._claim_default_log()
+        with log_folders.exclusive(self._log or logger.default(), self._continues) as log:
+            self._log = log if log.folder else None
+            yield from self.iterations_into(log)
+
+    def iterations_into(self, log: Log) -> Generator[Row, None, None]:
+        """The loop itself, on a log whose folder is known to be this trainer's."""
+        rows, log.training = log.count_rows(), True
+        try:
+            with contextlib.closing(self.make_shards()) as shards:
+                while self.progress < 1:
+                    with log.receiving():
+                        row = self._advance(shards, log, rows)
+                        rows += 1
+                        try:
+                            yield row
+                        finally:
+                            log.amend_row()
+        finally:
+            log.training = False
+            log.close()
+
+    def _advance(self, shards: Shards, log: Log, rows: int) -> Row:
+        """An iteration, its row and its checkpoint: all three, or if interrupted none."""
+        before = copy.deepcopy(self.state_dict())
+        try:
+            self._iterate_despite_losses(shards, before)
+            row = log.write_row()
+            self.save()
+        except BaseException:
+            finished, log.row = self.itr > before["itr"], {}
+            if not (finished and log.folder and self._continues(log.folder / checkpoint.NAME)):
+                self.load_state_dict(before)
+                if finished:
+                    log.open(rows)
+            raise
+        return row
+
+    def _iterate_despite_losses(self, shards: Shards, before: dict[str, Any]) -> None:
         for _ in range(MAX_LOSSES):
             try:
                 return self.iterate(shards)
             except WorkerLost as loss:
                 logger.log(f"{loss}; repeating iteration {self.itr}")
-                self.load_state_dict(before)
+                self.load_state_dict(copy.deepcopy(before))
         raise EnvError(f"workers died {MAX_LOSSES} times in iteration {self.itr}; see log.txt")
+
+    def _continues(self, path: Path) -> bool:
+        """Whether this trainer stands where that checkpoint ends."""
+        with contextlib.suppress(UserError, OSError, KeyError):
+            saved = checkpoint.load(path)
+            weights = np.concatenate([part.ravel() for part in saved["policy"]["params"].values()])
+            same = saved["elapsed"] == self.elapsed or np.array_equal(weights, self.policy.params)
+            return same and saved["itr"] == self.itr
+        return False
 
     def make_shards(self) -> Shards:
         tasks = self.sampler.num_tasks
         count = min(self.ray_workers or self.num_shards, tasks)
         if count == 1 and not self.ray_workers:
-            return Shards([Shard([], self.sampler)])
+            return Shards([Shard(self.sampler)])
         shares = np.array_split(np.arange(tasks), count)
         samplers = [self.sampler.share(int(share[0]), len(share), self.policy) for share in shares]
-        shards = [Shard([], sampler, rank) for rank, sampler in enumerate(samplers)]
+        shards = [Shard(sampler, rank=rank) for rank, sampler in enumerate(samplers)]
         if self.ray_workers:
             return RayShards(shards, self.ray_address, self.worker_threads)
         return Shards(shards)
 
-    @serial_kernels()
     def iterate(self, shards: Shards) -> None:
         """One iteration. Its figures are left in the logger's row."""
-        began, watch = time.perf_counter(), _Stopwatch()
+        began = time.perf_counter()
         logger.logkvs({"Itr": self.itr, "n_timesteps": None})
-        tasks = self.sampler.draw_tasks(self.itr, self.task)
-        with watch("Time-Sampling"):
+        with self.runtime.active("train", self.itr), serial_kernels():
+            tasks = self.sampler.draw_tasks(self.itr, self.task)
             shards.map(_begin, self.policy.state_dict(), tasks, self.itr, self.carry)
-        steps = 0
-        for k in range(self.num_inner_grad_steps + 1):
-            with watch("Time-Sampling"):
-                sampled, figures = shards.sum(_sample, self.processor.holder)
-            with watch("Time-SampleProc"):
-                figures |= self.processor.process(shards)
-            own = {key: figures.pop(key) for key in self.processor.columns}
-            logger.log_figures(figures, f"Step_{k}-")
-            logger.log_figures(own)
-            steps += sampled
-            if k < self.num_inner_grad_steps:
-                with watch("Time-InnerStep"):
-                    shards.map(_adapt, self.algo.rule)
-        with watch("Time-OuterStep"):
-            logger.logkvs(self.algo.update(shards))
-        if self.sampler.steps_per_env:
-            self.carry = join_carries(shards.map(_carry))
-
+            steps, figures = self.learner.iterate(shards)
+            if self.sampler.steps_per_env:
+                self.carry = join_carries(shards.map(_carry))
         seconds = time.perf_counter() - began
-        self.itr, self.n_timesteps = self.itr + 1, self.n_timesteps + steps
-        self.elapsed += seconds
-        if self.num_inner_grad_steps:
-            watch.seconds["Time-TotalInner"] = seconds - watch.seconds["Time-OuterStep"]
-            watch.seconds["Time-MAMLSteps"] = seconds
-        else:
-            watch.seconds["Time-Optimization"] = watch.seconds.pop("Time-OuterStep")
+        self.n_timesteps, self.elapsed = self.n_timesteps + steps, self.elapsed + seconds
+        self.itr += 1
+        logger.log_figures(figures)
         logger.logkvs({"n_timesteps": self.n_timesteps, "Time": self.elapsed, "ItrTime": seconds})
-        logger.logkvs(watch.seconds)
 
     def save(self) -> None:
-        folder = logger.get_dir()
-        if folder is None:
-            return
-        snapshot = {"policy": self.policy, "env": self.env, "baseline": self.processor.baseline}
-        logger.save_itr_params(self.itr - 1, {"itr": self.itr - 1} | snapshot, self.progress == 1)
-        checkpoint.save(Path(folder) / checkpoint.NAME, self.state_dict())
+        """Writes a snapshot and a checkpoint, if the log has a folder."""
+        log = logger.current() if logger.current().training else self._log or logger.default()
+        if log.folder:
+            objects = {"policy": self.policy, "env": self.env, "baseline": self.processor.baseline}
+            log.save_snapshot(self.itr - 1, {"itr": self.itr - 1} | objects, self.progress == 1)
+            checkpoint.save(log.folder / checkpoint.NAME, self.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "itr": self.itr,
-            "n_timesteps": self.n_timesteps,
-            "elapsed": self.elapsed,
+        counts = {"itr": self.itr, "n_timesteps": self.n_timesteps, "elapsed": self.elapsed}
+        return counts | {
             "seed": self.sampler.seed,
-            "policy": self.policy.state_dict() | {"inner_rule": None},  # the algorithm restores it
-            "algo": self.algo.state_dict(),
-            "processor": self.processor.state_dict(),
+            **self.learner.state_dict(),
             "carry": self.carry,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.itr, self.n_timesteps = state["itr"], state["n_timesteps"]
         self.elapsed, self.sampler.seed = state["elapsed"], state["seed"]
-        self.policy.load_state_dict(state["policy"])
-        self.algo.load_state_dict(state["algo"])
-        self.processor.load_state_dict(state["processor"])
+        self.learner.load_state_dict(state)
         self.carry = state.get("carry")
 
 
 def _begin(
-    shard: Shard, policy: dict[str, Any], tasks: Sequence[Any], itr: int, carry: Arrays | None
+    shard: Shard[MAMLSampler],
+    policy: dict[str, Any],
+    tasks: Sequence[Any],
+    itr: int,
+    carry: Arrays | None,
 ) -> None:
     sampler = shard.sampler
-    shard.stages.clear()
+    shard.samples.clear()
     sampler.policy.load_state_dict(policy)
+    sampler.policy.switch_to_pre_update()
     sampler.set_tasks(tasks[sampler.first_task :][: sampler.num_tasks], itr)
     if carry:
         first, count = (n * sampler.envs_per_task for n in (sampler.first_task, sampler.num_tasks))
@@ -232,26 +280,5 @@ def _begin(
         sampler.carry = None
 
 
-def _carry(shard: Shard) -> Arrays | None:
+def _carry(shard: Shard[MAMLSampler]) -> Arrays | None:
     return shard.sampler.carry
-
-
-def _sample(shard: Shard, holder: type[Processed]) -> tuple[int, logger.Figures]:
-    episodes = shard.sampler.obtain_samples()
-    shard.stages.append(holder(episodes))
-    return len(episodes.rewards), shard.sampler.figures
-
-
-def _adapt(shard: Shard, rule: InnerRule) -> None:
-    shard.sampler.policy.adapt(shard.latest, rule)
-
-
-class _Stopwatch:
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
-
-    @contextlib.contextmanager
-    def __call__(self, name: str) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self.seconds[name] += time.perf_counter() - began

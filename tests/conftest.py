@@ -1,7 +1,11 @@
+import json
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 import torch
+from helpers import TINY
 from hypothesis import settings
 
 import meta_rl
@@ -21,6 +25,19 @@ def clean_process(tmp_path, monkeypatch):
     handler = signal.getsignal(signal.SIGTERM)  # the command line replaces it
     yield
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def tiny(clean_process):
+    Path("tiny.json").write_text(json.dumps(TINY))
+
+
+@pytest.fixture
+def module(monkeypatch):
+    """Writes a user's file in the current folder, and forgets it afterwards."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield Path("mine.py").write_text
+    sys.modules.pop("mine", None)
 
 
 @pytest.fixture

@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
-from meta_rl.app.catalog import ALGORITHMS
-from meta_rl.app.cli import main
-from meta_rl.app.config import Config
-from meta_rl.app.experiment import Experiment
+import meta_rl
+from meta_rl.cli.commands import main
 from meta_rl.envs import FreePointEnv
+from meta_rl.runs.catalog import ALGORITHMS
+from meta_rl.runs.config import Config
+from meta_rl.runs.experiment import Experiment
 
+DATA = Path(__file__).parent / "data"
 TINY = {
     "env": "MetaPointGoalEnv",
     "n_itr": 2,
@@ -31,7 +33,7 @@ ONE = TINY | {"algo": "ppo", "env": "FreePointEnv", "rollouts_per_meta_task": 1}
 VALOR = ONE | {"method": "valor", "meta_batch_size": 8, "baseline": "LinearFeatureBaseline"}
 VALOR |= {"num_minibatches": 2, "max_epochs": 2, "decoder_steps": 2}
 ONE |= {"steps_per_env": 10, "critic_epochs": 1, "critic_minibatches": 2}
-GAIL = ONE | {"method": "gail", "expert": str(Path(__file__).parent / "data" / "point-expert.npz")}
+GAIL = ONE | {"method": "gail", "expert": str(DATA / "point-expert.npz")}
 OFFLINE = {"env": "FreePointEnv", "threads": 1, "max_path_length": 4, "eval_episodes": 2}
 OFFLINE |= {"model_sizes": [4], "actor_sizes": [4], "q_sizes": [4], "model_epochs": 2}
 OFFLINE |= {"actor_steps": 5, "cloning_steps": 5, "batch_size": 8, "candidates": 6}
@@ -142,3 +144,8 @@ class FallingPoint(FreePointEnv):
     def transition(self, state, action, task, noise):
         moved, reward, _ = super().transition(state, action, task, noise)
         return moved, reward, moved[:, 0] < -0.05
+
+
+def make_tester(trainer, n_itr, **options):
+    parts = trainer.algo, trainer.env, trainer.sampler, trainer.processor, trainer.policy
+    return meta_rl.Tester(*parts, n_itr, **options)

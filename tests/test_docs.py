@@ -16,9 +16,9 @@ from helpers import OFFLINE
 
 import meta_rl
 from meta_rl import Run, logger
-from meta_rl.app import config, launchers
-from meta_rl.core.formats import read_csv
 from meta_rl.experiments.offline import make_datasets
+from meta_rl.runs import config, launchers
+from meta_rl.support.formats import read_csv
 from meta_rl.utils import ClassEncoder
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -72,6 +72,7 @@ def one_by_one(names, prepare, threads):
     "page",
     ["../README", "first-experiment", "runs", "studies", "single-task", "imitation", "offline"],
 )
+@pytest.mark.slow
 def test_a_pages_examples_run_in_order(page, monkeypatch):
     monkeypatch.setattr(launchers, "on_this_machine", one_by_one)
     manual = (DOCS / f"{page}.md").read_text("utf-8")

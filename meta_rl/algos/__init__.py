@@ -1,1 +1,1 @@
-"""An algorithm is three choices: an inner loss, an outer loss and a step rule."""
+"""A file or folder for each method, beside the unroll and the step rules that they share."""

@@ -1,71 +1,106 @@
 """The one unroll, and the outer objective that step rules see."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from dataclasses import KW_ONLY
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from meta_rl.algos.learner import MAMLLearner
 from meta_rl.algos.objective import Objective
-from meta_rl.core import logger
-from meta_rl.core.checks import Count, InnerSteps, NonNegative, agreed, checked
-from meta_rl.core.errors import TrainingDiverged, UserError
-from meta_rl.core.inner import InnerRule
-from meta_rl.core.losses import Stage
-from meta_rl.core.samples import PooledSamples, Processed
-from meta_rl.core.seeding import next_seed
-from meta_rl.core.shards import Shard, Shards
-from meta_rl.core.stats import Moments, add_up
-from meta_rl.core.threads import serial_kernels
-from meta_rl.policies import Policy
+from meta_rl.algos.protocols import Learner
+from meta_rl.algos.step_rules import StepRule
+from meta_rl.data.samples import PooledSamples, Processed
+from meta_rl.policies.inner import InnerRule
+from meta_rl.policies.modules import ModuleNetwork
+from meta_rl.policies.policy import Policy
+from meta_rl.policies.stage import Stage
+from meta_rl.processing.processors import Processor
+from meta_rl.sampling.sampler import MAMLSampler
+from meta_rl.shards.local import Shard, Shards
+from meta_rl.support import logger
+from meta_rl.support.checks import Count, InnerSteps, Names, NonNegative, agreed, configurable
+from meta_rl.support.errors import TrainingDiverged, UserError
+from meta_rl.support.seeding import next_seed
+from meta_rl.support.stats import Moments, add_up
+from meta_rl.support.threads import serial_kernels
 
 
+@configurable
 class MAMLAlgo:
-    """Set `inner_type`, write `outer_loss`, and inherit `step` from a step rule."""
+    """Three choices make an algorithm: an `inner_type`, an `outer_loss` and a `step_rule`.
 
-    inner_type: Any = "likelihood_ratio"  # a name, or staticmethod(a loss of one Stage)
+    `AdamMAML` and `TrustRegionMAML` have made the last one.
+
+    Args:
+        policy: The policy to train.
+        inner_lr: α, the size of the inner step.
+        meta_batch_size: The number of tasks. None takes it from the sampler or the samples.
+        num_inner_grad_steps: The inner steps, each on fresh episodes. None takes the trainer's.
+        trainable_inner_step_size: Whether each parameter learns an α of its own, as in Meta-SGD.
+        first_order: Whether to treat the inner gradient as a constant.
+        adapt_layers: With `last`, the inner step moves only the MLP's output layer and log σ, as
+            in ANIL.
+        adapt_params: Shell patterns for the names of the parameters that the inner step moves,
+            such as `['*bias', log_std]`. None moves them all.
+        entropy_bonus: The weight of the adapted policy's entropy in the outer objective.
+        name: A label, which ProMP's scripts give.
+    """
+
+    inner_type = cast(Any, "likelihood_ratio")  # a name, or staticmethod(a loss of one Stage)
     outer_needs = "advantages"  # the processor's target that `outer_loss` reads
     exploration = False  # adds the E-MAML term
     single_task = False
 
-    @checked
-    def __init__(
-        self,
-        policy: Policy,
-        inner_lr: NonNegative = 0.1,
-        meta_batch_size: Count | None = None,
-        num_inner_grad_steps: InnerSteps | None = None,
-        trainable_inner_step_size: bool = False,
-        *,
-        first_order: bool = False,
-        adapt_layers: Literal["all", "last"] = "all",
-        entropy_bonus: NonNegative = 0.0,
-        name: str | None = None,
-    ) -> None:
-        """Counts that are left out come from the Trainer or the samples."""
-        if type(self).step is MAMLAlgo.step or type(self).outer_loss is MAMLAlgo.outer_loss:
+    policy: Policy
+    inner_lr: NonNegative = 0.1
+    meta_batch_size: Count | None = None
+    num_inner_grad_steps: InnerSteps | None = None
+    trainable_inner_step_size: bool = False
+    _: KW_ONLY
+    first_order: bool = False
+    adapt_layers: Literal["all", "last"] = "all"
+    adapt_params: Names | None = None
+    entropy_bonus: NonNegative = 0.0
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        kind, policy = type(self), self.policy
+        no_rule = kind.step is MAMLAlgo.step and kind.step_rule is MAMLAlgo.step_rule
+        if no_rule or kind.outer_loss is MAMLAlgo.outer_loss:
             raise UserError(
-                f"{type(self).__name__} needs an outer_loss, and a step rule: "
+                f"{kind.__name__} needs an outer_loss, and a step rule: "
                 "subclass AdamMAML or TrustRegionMAML"
             )
-        self.policy, self.name = policy, name or type(self).__name__.lower()
-        self.meta_batch_size = policy.task_count("algorithm", meta_batch_size)
-        self.inner_lr, self.num_inner_grad_steps = inner_lr, num_inner_grad_steps
-        self.trainable_inner_step_size, self.first_order = trainable_inner_step_size, first_order
-        self.entropy_bonus = entropy_bonus
+        self.name = self.name or kind.__name__.lower()
+        self.meta_batch_size = policy.task_count("algorithm", self.meta_batch_size)
         self.seed, self.itr = next_seed("algorithm"), 0
         self.final_rewards: Moments | None = None  # over all tasks, for E-MAML
 
-        ones = torch.ones_like(policy.params)
-        mask = ones if adapt_layers == "all" else policy.last_layer()
-        self.rule = InnerRule(self.inner_type, inner_lr, inner_lr * ones, mask)
-        trained = policy.inner_rule
-        if trained and trainable_inner_step_size and trained.inner_lr == inner_lr:
-            self.rule.step_sizes = trained.step_sizes  # go on from a snapshot's learned ones
+        step_sizes, trained = self.inner_lr * torch.ones_like(policy.params), policy.trained_rule
+        if trained and self.trainable_inner_step_size and trained.inner_lr == self.inner_lr:
+            step_sizes = trained.step_sizes  # go on from a snapshot's learned ones
+        self.rule = InnerRule(self.inner_type, self.inner_lr, step_sizes, self._mask())
         if trained is None and not self.single_task:
-            policy.inner_rule = self.rule
+            policy.set_rule(self.rule, trained=False)
+        if isinstance(policy.network, ModuleNetwork) and self.second_order:
+            policy.network.check_second_order()
+
+    @property
+    def second_order(self) -> bool:
+        """Whether an update differentiates the network twice."""
+        return not (self.first_order or self.num_inner_grad_steps == 0)
+
+    def _mask(self) -> Tensor:
+        if self.adapt_layers == "all":
+            return self.policy.mask(self.adapt_params or ["*"])
+        if self.adapt_params:
+            raise UserError("adapt_layers and adapt_params both choose what moves: give only one")
+        return self.policy.last_layer()
 
     @property
     def needs(self) -> set[str]:
@@ -75,9 +110,26 @@ class MAMLAlgo:
         """[tasks], from the stages before each inner step and, last, the one after them all."""
         raise NotImplementedError
 
-    def step(self, objective: Objective, params: Tensor) -> tuple[Tensor, dict[str, Any]]:
-        """The step rule: new meta-parameters, and figures for the log."""
+    @property
+    def step_rule(self) -> StepRule:
+        """Asked for at each update, so that a callback may change the settings behind it."""
         raise NotImplementedError
+
+    def descend(self, objective: Objective, params: Tensor) -> Tensor:
+        return self.step_rule(objective, params)
+
+    def measure(self, kl: Tensor) -> dict[str, Any]:
+        """Figures for the log, from each stage's KL after the update."""
+        return {"MeanKL": kl[-1]}
+
+    def step(self, objective: Objective, params: Tensor) -> tuple[Tensor, dict[str, Any]]:
+        """New meta-parameters, and figures for the log."""
+        moved = self.descend(objective, params)
+        (before, _), (after, kl) = objective.evaluate(params), objective.evaluate(moved)
+        if not math.isfinite(after):
+            raise TrainingDiverged("the loss")
+        figures = {"LossBefore": before, "LossAfter": after} | objective.figures
+        return moved, figures | self.measure(kl)
 
     # The unroll
 
@@ -117,7 +169,10 @@ class MAMLAlgo:
             loss = loss - earned * first.mean(first.log_prob)
         return loss
 
-    # What the Trainer calls
+    # What the trainer and the learner call
+
+    def learner(self, sampler: MAMLSampler, processor: Processor, inner_steps: int) -> Learner:
+        return MAMLLearner(self, sampler, processor, inner_steps)
 
     def objective(self, shards: Shards) -> Objective:
         if self.exploration:
@@ -133,7 +188,7 @@ class MAMLAlgo:
             raise TrainingDiverged("a parameter")
         self.policy.params, self.rule = self.split(params)
         self.policy.switch_to_pre_update()
-        self.policy.inner_rule = None if self.single_task else self.rule
+        self.policy.set_rule(None if self.single_task else self.rule, trained=True)
         for field, normalizer in self.policy.normalizers().items():
             normalizer.update(shards.sum(_moments, field))
         self.itr += 1
@@ -145,7 +200,7 @@ class MAMLAlgo:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seed, self.itr = state["seed"], state["itr"]
         self.rule.step_sizes = torch.tensor(state["step_sizes"])
-        self.policy.inner_rule = None if self.single_task else self.rule
+        self.policy.set_rule(None if self.single_task else self.rule, trained=self.itr > 0)
 
     # ProMP's interface
 
@@ -189,4 +244,4 @@ def _final_rewards(shard: Shard) -> Moments:
 
 
 def _moments(shard: Shard, field: str) -> Moments:
-    return add_up(Moments.of(getattr(stage.episodes, field)) for stage in shard.stages)
+    return add_up(Moments.of(getattr(stage.episodes, field)) for stage in shard.samples)

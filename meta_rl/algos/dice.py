@@ -1,38 +1,64 @@
 """Algorithms whose inner step is DiCE's: an unbiased Hessian, at the price of variance."""
 
-from typing import Any
+from dataclasses import dataclass
 
 from torch import Tensor
 
 from meta_rl.algos.base import MAMLAlgo
+from meta_rl.algos.protocols import Named
 from meta_rl.algos.steps import AdamMAML, TrustRegionMAML
-from meta_rl.core import losses
-from meta_rl.core.checks import Count, checked
-from meta_rl.core.losses import Stage
+from meta_rl.policies import losses
+from meta_rl.policies.policy import Policy
+from meta_rl.policies.stage import Stage
+from meta_rl.support.checks import REQUIRED, Count, configurable
 
 
-class DiceAlgo(MAMLAlgo):
+@dataclass(eq=False, repr=False)
+class _PathLengthFirst:
+    """The last base class's fields come first, and ProMP has this argument before the policy.
+
+    Args:
+        max_path_length: If given, it is checked against the sampler's. Nothing is padded.
+    """
+
+    max_path_length: Count | None = None
+
+
+@configurable
+class DiceAlgo(MAMLAlgo, _PathLengthFirst):
     inner_type = "dice"
 
-    @checked
-    def __init__(self, max_path_length: Count | None = None, *args: Any, **kwargs: Any) -> None:
-        """`max_path_length` is only checked against the sampler's, since nothing is padded."""
-        super().__init__(*args, **kwargs)
-        self.max_path_length = max_path_length
+    policy: Policy = REQUIRED
 
 
+@configurable
 class DICEMAML(DiceAlgo, AdamMAML):
+    """One Adam step on DiCE's loss after adaptation."""
+
     outer_needs = "adjusted_rewards"
 
     def outer_loss(self, stages: list[Stage]) -> Tensor:
         return losses.dice(stages[-1])
 
 
+@configurable
 class VPG_DICEMAML(DiceAlgo, AdamMAML):
+    """DiCE's inner step, and one Adam step on −⟨A log π⟩ after it."""
+
     def outer_loss(self, stages: list[Stage]) -> Tensor:
         return losses.log_likelihood(stages[-1])
 
 
+@configurable
 class TRPO_DICEMAML(DiceAlgo, TrustRegionMAML):
+    """DiCE's inner step, and a trust-region step on −⟨A ρ⟩ after it."""
+
     def outer_loss(self, stages: list[Stage]) -> Tensor:
         return losses.likelihood_ratio(stages[-1])
+
+
+NAMES = {
+    "dice": Named(DICEMAML, {"rollouts_per_meta_task": 80}),
+    "vpg-dice": Named(VPG_DICEMAML),
+    "trpo-dice": Named(TRPO_DICEMAML),
+}

@@ -1,32 +1,34 @@
 """MAML, E-MAML and LVC, which differ in `inner_type` and `exploration`."""
 
-from typing import Any
+from dataclasses import KW_ONLY
 
 from torch import Tensor
 
 from meta_rl.algos.base import MAMLAlgo
+from meta_rl.algos.protocols import Named
 from meta_rl.algos.steps import AdamMAML, TrustRegionMAML
-from meta_rl.core import losses
-from meta_rl.core.checks import checked
-from meta_rl.core.inner import InnerType
-from meta_rl.core.losses import Stage
+from meta_rl.policies import losses
+from meta_rl.policies.inner import InnerType
+from meta_rl.policies.stage import Stage
+from meta_rl.support.checks import configurable
 
 
+@configurable
 class Variant(MAMLAlgo):
-    """LVC by default; MAML with `inner_type="log_likelihood"`; E-MAML with `exploration` too."""
+    """LVC by default; MAML with `inner_type="log_likelihood"`; E-MAML with `exploration` too.
 
-    @checked
-    def __init__(
-        self,
-        *args: Any,
-        inner_type: InnerType = "likelihood_ratio",
-        exploration: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        self.inner_type, self.exploration = inner_type, exploration
-        super().__init__(*args, **kwargs)
+    Args:
+        inner_type: The inner loss, which the `maml-` and `lvc-` names set. In Python it may be a
+            function of a `Stage`.
+        exploration: Whether to add E-MAML's term, as the `emaml-` names do.
+    """
+
+    _: KW_ONLY
+    inner_type: InnerType = "likelihood_ratio"
+    exploration: bool = False
 
 
+@configurable
 class VPGMAML(Variant, AdamMAML):
     """One Adam step on −⟨A log π⟩ after adaptation."""
 
@@ -34,8 +36,21 @@ class VPGMAML(Variant, AdamMAML):
         return losses.log_likelihood(stages[-1])
 
 
+@configurable
 class TRPOMAML(Variant, TrustRegionMAML):
     """A trust-region step on −⟨A ρ⟩ after adaptation."""
 
     def outer_loss(self, stages: list[Stage]) -> Tensor:
         return losses.likelihood_ratio(stages[-1])
+
+
+_MAML = {"inner_type": "log_likelihood"}
+_EMAML = _MAML | {"exploration": True}
+NAMES = {
+    "maml-trpo": Named(TRPOMAML, _MAML),
+    "emaml-trpo": Named(TRPOMAML, _EMAML),
+    "lvc-trpo": Named(TRPOMAML),
+    "maml-vpg": Named(VPGMAML, _MAML),
+    "emaml-vpg": Named(VPGMAML, _EMAML),
+    "lvc-vpg": Named(VPGMAML),
+}

@@ -1,59 +1,83 @@
 """The outer loss as step rules see it: values, gradients and Hessian products, summed by shards."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import grad
 
-from meta_rl.core.devices import placed
-from meta_rl.core.errors import TrainingDiverged
-from meta_rl.core.shards import Minibatch, Shard, Shards
+from meta_rl.data.samples import Processed
+from meta_rl.policies.inner import InnerRule
+from meta_rl.policies.stage import Stage
+from meta_rl.shards.local import Minibatch, Shard, Shards
+from meta_rl.support.errors import TrainingDiverged
+from meta_rl.support.runtime import placed
+
+Quantity = Callable[..., list[Tensor]]  # some sums over one chunk
+
+
+class Unrolled(Protocol):
+    """A loss that is reached through inner steps."""
+
+    first_order: bool
+    trainable_inner_step_size: bool
+
+    def split(self, meta_params: Tensor) -> tuple[Tensor, InnerRule]: ...
+
+    def unroll(
+        self, meta_params: Tensor, samples: Sequence[Processed], items: np.ndarray, exact: bool
+    ) -> list[Stage]: ...
+
+    def loss(self, stages: list[Stage]) -> Tensor: ...
+
+
+class _Sent(NamedTuple):
+    algo: Unrolled
 
 
 class Objective:
     """The algorithm's loss as a function of the meta-parameters: a mean over all shards' tasks."""
 
-    def __init__(self, algo: Any, shards: Shards) -> None:
+    def __init__(self, algo: Unrolled, shards: Shards) -> None:
         self.shards = shards
-        shards.map(_hold, algo)
-        self._known: list[tuple[Tensor, float, Tensor]] = []  # the first whole gradient's values
+        self.figures: dict[str, Any] = {}  # what a step rule wants logged
+        shards.map(Shard.keep, _Sent(algo))
+        # The values at the first whole gradient, and at the latest other point that was asked for.
+        self._known: dict[str, tuple[Tensor, float, Tensor]] = {}
 
     def evaluate(self, params: Tensor) -> tuple[float, Tensor]:
         """The loss, and each stage's KL [inner steps + 1] from the policy that sampled it."""
-        for point, known_loss, known_kl in self._known:
-            if point is params:
+        for point, known_loss, known_kl in self._known.values():
+            if torch.equal(point, params):
                 return known_loss, known_kl
         loss, kl = self._mean(_value, None, params)
+        self._known["latest"] = params.clone(), float(loss), kl
         return float(loss), kl
 
     def gradient(self, params: Tensor, minibatch: Minibatch | None = None) -> Tensor:
-        remember = not self._known and (minibatch is None or minibatch.count == 1)
+        remember = "first" not in self._known and (minibatch is None or minibatch.count == 1)
         loss, gradient, *kl = self._mean(_gradient, minibatch, params, remember)
         if not loss.isfinite() or not gradient.isfinite().all():
             raise TrainingDiverged("the loss or its gradient")
         if remember:
-            self._known.append((params, float(loss), kl[0]))
+            self._known["first"] = params.clone(), float(loss), kl[0]
         return gradient
 
     def kl_hessian_product(self, params: Tensor, vector: Tensor) -> Tensor:
         """∇²KL · vector for the last stage's KL, at the parameters that sampled it."""
         return self._mean(_kl_hessian_product, None, params, vector)[0]
 
-    def _mean(self, quantity: Any, minibatch: Minibatch | None, *args: Any) -> list[Tensor]:
+    def _mean(self, quantity: Quantity, minibatch: Minibatch | None, *args: Any) -> list[Tensor]:
         count, *sums = self.shards.sum(_shard_sum, minibatch, quantity, *args)
         return [torch.tensor(total / count) for total in sums]
 
 
-def _hold(shard: Shard, algo: Any) -> None:
-    shard.held["algo"] = algo
-
-
 def _shard_sum(
-    shard: Shard, minibatch: Minibatch | None, quantity: Any, params: Tensor, *args: Any
+    shard: Shard, minibatch: Minibatch | None, quantity: Quantity, params: Tensor, *args: Any
 ) -> Any:
-    algo = shard.held["algo"]
+    algo = shard.kept(_Sent).algo
 
     @torch.enable_grad()
     def chunk(items: np.ndarray) -> tuple[Any, ...]:
@@ -64,35 +88,36 @@ def _shard_sum(
 
 
 @torch.no_grad()
-def _kls(stages: list[Any]) -> Tensor:
+def _kls(stages: list[Stage]) -> Tensor:
     return torch.stack([stage.kl.sum() for stage in stages])
 
 
-def _value(algo: Any, shard: Shard, items: np.ndarray, params: Tensor) -> list[Tensor]:
-    stages = algo.unroll(params, shard.stages, items, exact=False)
+def _value(algo: Unrolled, shard: Shard, items: np.ndarray, params: Tensor) -> list[Tensor]:
+    stages = algo.unroll(params, shard.samples, items, exact=False)
     return [algo.loss(stages).sum(), _kls(stages)]
 
 
 def _gradient(
-    algo: Any, shard: Shard, items: np.ndarray, params: Tensor, with_kl: bool
+    algo: Unrolled, shard: Shard, items: np.ndarray, params: Tensor, with_kl: bool
 ) -> list[Tensor]:
-    stages = algo.unroll(params, shard.stages, items, exact=True)
+    stages = algo.unroll(params, shard.samples, items, exact=True)
     loss = algo.loss(stages).sum()
     return [loss, grad(loss, params)[0], *([_kls(stages)] if with_kl else [])]
 
 
 def _kl_hessian_product(
-    algo: Any, shard: Shard, items: np.ndarray, params: Tensor, vector: Tensor
+    algo: Unrolled, shard: Shard, items: np.ndarray, params: Tensor, vector: Tensor
 ) -> list[Tensor]:
     """Jᵀ F J v, with J the Jacobian of the inner steps and F the KL's Hessian after them.
 
     The Hessian has one more term, the KL's gradient times J's own derivative. That gradient is zero
     at the sampling parameters, so leaving the term out is exact and saves a third derivative.
     """
-    *inner, last = algo.unroll(params, shard.stages, items, exact=True)
+    *inner, last = algo.unroll(params, shard.samples, items, exact=True)
     (_, rule), (tangent, rule_tangent) = algo.split(params.detach()), algo.split(vector)
     tangent = placed(tangent).expand_as(last.params)
     for stage in inner:  # J v, by differentiating θ − α ⊙ g along v
+        assert stage.gradient is not None
         if not algo.first_order:
             (curved,) = grad(stage.gradient, stage.params, tangent, retain_graph=True)
             tangent = rule.step(tangent, curved)

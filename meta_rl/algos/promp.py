@@ -1,16 +1,18 @@
 """ProMP: PPO through the inner steps, with a penalty on each pre-update policy's drift."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from meta_rl.algos.objective import Objective
+from meta_rl.algos.protocols import Named
+from meta_rl.algos.step_rules import AdamStep, StepRule
 from meta_rl.algos.steps import AdamMAML
-from meta_rl.core import losses
-from meta_rl.core.checks import Count, Decay, NonNegative, Positive, checked
-from meta_rl.core.errors import UserError
-from meta_rl.core.losses import Stage
+from meta_rl.policies import losses
+from meta_rl.policies.stage import Stage
+from meta_rl.support.checks import Count, Decay, NonNegative, Positive, configurable
+from meta_rl.support.errors import UserError
 
 
 def adapted_penalty(coefficient: Tensor, kl: Tensor, target: float) -> Tensor:
@@ -19,31 +21,38 @@ def adapted_penalty(coefficient: Tensor, kl: Tensor, target: float) -> Tensor:
     return (coefficient * factor).clamp(max=1e6)
 
 
+@configurable
 class ProMP(AdamMAML):
-    """L = clipped loss after adaptation + mean over k < K of ηₖ KL(π_old ‖ π_θₖ)."""
+    """L = clipped loss after adaptation + mean over k < K of ηₖ KL(π_old ‖ π_θₖ).
 
-    @checked
-    def __init__(
-        self,
-        *args: Any,
-        num_ppo_steps: Count = 5,
-        num_minibatches: Count = 1,
-        clip_eps: Positive = 0.2,
-        target_inner_step: NonNegative = 1e-2,
-        init_inner_kl_penalty: NonNegative = 1e-2,
-        adaptive_inner_kl_penalty: bool = True,
-        anneal_factor: Decay = 1.0,
-        target_kl: Positive | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        if adaptive_inner_kl_penalty and not target_inner_step:
+    Args:
+        num_ppo_steps: ProMP's passes over the batch.
+        num_minibatches: The Adam steps in each pass. ProMP shares out tasks among them, PPO steps.
+        clip_eps: ε: the likelihood ratio earns nothing beyond 1 ± ε.
+        target_inner_step: The KL before adaptation that an adaptive η aims for.
+        init_inner_kl_penalty: η, the weight of the KL before adaptation.
+        adaptive_inner_kl_penalty: Whether to halve or double η, to keep that KL within a factor
+            of 1.5 of its target.
+        anneal_factor: The factor by which ε shrinks each iteration.
+        target_kl: A pass that leaves the KL after adaptation above 1.5 times this is the last.
+    """
+
+    _: KW_ONLY
+    num_ppo_steps: Count = 5
+    num_minibatches: Count = 1
+    clip_eps: Positive = 0.2
+    target_inner_step: NonNegative = 1e-2
+    init_inner_kl_penalty: NonNegative = 1e-2
+    adaptive_inner_kl_penalty: bool = True
+    anneal_factor: Decay = 1.0
+    target_kl: Positive | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.adaptive_inner_kl_penalty and not self.target_inner_step:
             raise UserError("adaptive_inner_kl_penalty needs a target_inner_step above 0")
-        self.num_ppo_steps, self.num_minibatches = num_ppo_steps, num_minibatches
-        self.clip_eps, self.anneal_factor, self.target_kl = clip_eps, anneal_factor, target_kl
-        self.target_inner_step = target_inner_step
-        self.adaptive_inner_kl_penalty = adaptive_inner_kl_penalty
-        self.inner_kl_coeff = torch.tensor([init_inner_kl_penalty], dtype=torch.float64)  # [1 or K]
+        # One for all inner steps, until they are adapted one by one.
+        self.inner_kl_coeff = torch.tensor([self.init_inner_kl_penalty], dtype=torch.float64)
 
     def surrogate(self, stage: Stage) -> Tensor:
         return losses.clipped(stage, self.clip_eps * self.anneal_factor**self.itr)
@@ -55,14 +64,10 @@ class ProMP(AdamMAML):
             loss = loss + eta / len(inner) * stage.kl
         return loss
 
-    def descend(self, objective: Objective, params: Tensor) -> Tensor:
-        key = (self.seed, self.itr)
-        for minibatch in objective.shards.epochs(key, self.num_ppo_steps, self.num_minibatches):
-            params = self.adam.step(params, objective.gradient(params, minibatch))
-            limit = self.target_kl if minibatch.index == minibatch.count - 1 else None
-            if limit and objective.evaluate(params)[1][-1] > 1.5 * limit:
-                break
-        return params
+    @property
+    def step_rule(self) -> StepRule:
+        passes = self.num_ppo_steps, self.num_minibatches
+        return AdamStep(self.adam, *passes, self.target_kl, (self.seed, self.itr))
 
     def measure(self, kl: Tensor) -> dict[str, Any]:
         figures, inner = {"KLOuter": kl[-1]}, kl[:-1]
@@ -82,25 +87,29 @@ class ProMP(AdamMAML):
         self.inner_kl_coeff = torch.tensor(state["inner_kl_coeff"])
 
 
+@configurable
 class PPOMAML(ProMP):
-    """ProMP, or with `clip_outer=False` a penalty in place of the clip: −⟨ρA⟩ + ξ KL."""
+    """ProMP, or with `clip_outer=False` a penalty in place of the clip: −⟨ρA⟩ + ξ KL.
 
-    @checked
-    def __init__(
-        self,
-        *args: Any,
-        clip_outer: bool = True,
-        target_outer_step: NonNegative = 1e-3,
-        init_outer_kl_penalty: NonNegative = 1e-3,
-        adaptive_outer_kl_penalty: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.clip_outer, self.target_outer_step = clip_outer, target_outer_step
-        self.adaptive_outer_kl_penalty = adaptive_outer_kl_penalty and not clip_outer
-        if self.adaptive_outer_kl_penalty and not target_outer_step:
+    Args:
+        clip_outer: If false, a penalty on the KL after adaptation replaces ProMP's clip.
+        target_outer_step: The KL after adaptation that an adaptive ξ aims for.
+        init_outer_kl_penalty: ξ, the weight of that penalty.
+        adaptive_outer_kl_penalty: Whether to halve or double ξ, as for η.
+    """
+
+    _: KW_ONLY
+    clip_outer: bool = True
+    target_outer_step: NonNegative = 1e-3
+    init_outer_kl_penalty: NonNegative = 1e-3
+    adaptive_outer_kl_penalty: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.adaptive_outer_kl_penalty &= not self.clip_outer
+        if self.adaptive_outer_kl_penalty and not self.target_outer_step:
             raise UserError("adaptive_outer_kl_penalty needs a target_outer_step above 0")
-        self.outer_kl_coeff = torch.tensor(init_outer_kl_penalty, dtype=torch.float64)
+        self.outer_kl_coeff = torch.tensor(self.init_outer_kl_penalty, dtype=torch.float64)
 
     def surrogate(self, stage: Stage) -> Tensor:
         if self.clip_outer:
@@ -122,3 +131,7 @@ class PPOMAML(ProMP):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.outer_kl_coeff = torch.tensor(state["outer_kl_coeff"])
+
+
+_PUBLISHED = {"clip_eps": 0.3, "init_inner_kl_penalty": 5e-4, "adaptive_inner_kl_penalty": False}
+NAMES = {"promp": Named(PPOMAML, _PUBLISHED)}

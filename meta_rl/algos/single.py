@@ -1,26 +1,39 @@
-"""Single-task algorithms: the meta-algorithms with no inner step.
-
-`inner_lr` plays no part in training. It is the rate at which a Tester fine-tunes the policy.
-"""
+"""Single-task algorithms: the meta-algorithms with no inner step."""
 
 from typing import Any, Literal
 
 from torch import Tensor
 
 from meta_rl.algos.maml import TRPOMAML
-from meta_rl.algos.objective import Objective
 from meta_rl.algos.promp import ProMP
+from meta_rl.algos.protocols import Named
+from meta_rl.algos.step_rules import NaturalStep, StepRule
 from meta_rl.algos.steps import AdamMAML
-from meta_rl.core import losses
-from meta_rl.core.checks import Count, Decay, NonNegative, Positive, checked
-from meta_rl.core.losses import Stage
-from meta_rl.policies import Policy
+from meta_rl.policies import losses
+from meta_rl.policies.policy import Policy
+from meta_rl.policies.stage import Stage
+from meta_rl.support.checks import Count, Decay, NonNegative, Positive, checked, passed_on
+from meta_rl.support.docstrings import documented
 
 
-class VPG(AdamMAML):
-    """One Adam step on the policy gradient."""
+class SingleTask:
+    """The algorithm trains without adapting.
+
+    Args:
+        inner_lr: The rate at which a test fine-tunes the policy; training does not use it. None
+            takes `learning_rate`.
+    """
 
     single_task = True
+
+
+@documented
+class VPG(SingleTask, AdamMAML):
+    """One Adam step on the policy gradient.
+
+    Args:
+        inner_type: The loss. Both have the same gradient.
+    """
 
     @checked
     def __init__(
@@ -35,26 +48,20 @@ class VPG(AdamMAML):
         entropy_bonus: NonNegative = 0.0,
         inner_lr: NonNegative | None = None,
     ) -> None:
-        self.inner_type = inner_type
-        super().__init__(
-            policy,
-            inner_lr=learning_rate if inner_lr is None else inner_lr,
-            num_inner_grad_steps=0,
-            name=name,
-            learning_rate=learning_rate,
-            learning_rate_decay=learning_rate_decay,
-            max_grad_norm=max_grad_norm,
-            entropy_bonus=entropy_bonus,
-        )
+        self.inner_type, inner_lr = inner_type, learning_rate if inner_lr is None else inner_lr
+        super().__init__(**passed_on(locals(), "inner_type"), num_inner_grad_steps=0)
 
     def outer_loss(self, stages: list[Stage]) -> Tensor:
         return losses.INNER_LOSSES[self.inner_type](stages[-1])
 
 
-class PPO(ProMP):
-    """Up to `max_epochs` passes of Adam steps on the clipped loss."""
+@documented
+class PPO(SingleTask, ProMP):
+    """Passes of Adam steps on the clipped loss.
 
-    single_task = True
+    Args:
+        max_epochs: PPO's passes over the batch, unless `target_kl` stops them.
+    """
 
     @checked
     def __init__(
@@ -73,27 +80,15 @@ class PPO(ProMP):
         entropy_bonus: NonNegative = 0.0,
         inner_lr: NonNegative | None = None,
     ) -> None:
+        inner_lr = learning_rate if inner_lr is None else inner_lr
         super().__init__(
-            policy,
-            inner_lr=learning_rate if inner_lr is None else inner_lr,
-            num_inner_grad_steps=0,
-            name=name,
-            learning_rate=learning_rate,
-            clip_eps=clip_eps,
-            num_ppo_steps=max_epochs,
-            num_minibatches=num_minibatches,
-            target_kl=target_kl,
-            anneal_factor=anneal_factor,
-            learning_rate_decay=learning_rate_decay,
-            max_grad_norm=max_grad_norm,
-            entropy_bonus=entropy_bonus,
+            **passed_on(locals(), "max_epochs"), num_ppo_steps=max_epochs, num_inner_grad_steps=0
         )
 
 
-class NPG(TRPOMAML):
+@documented
+class NPG(SingleTask, TRPOMAML):
     """The natural-gradient step whose KL is `step_size` to second order, taken unchecked."""
-
-    single_task = True
 
     @checked
     def __init__(
@@ -107,31 +102,58 @@ class NPG(TRPOMAML):
         entropy_bonus: NonNegative = 0.0,
         inner_lr: NonNegative = 0.1,
     ) -> None:
-        super().__init__(
-            policy,
-            inner_lr=inner_lr,
-            num_inner_grad_steps=0,
-            name=name,
-            step_size=step_size,
-            cg_iters=cg_iters,
-            cg_damping=cg_damping,
-            entropy_bonus=entropy_bonus,
-        )
+        super().__init__(**passed_on(locals()), num_inner_grad_steps=0)
 
-    def step(self, objective: Objective, params: Tensor) -> tuple[Tensor, dict[str, Any]]:
-        moved = params - self.natural_step(objective, params)
-        (before, _), (after, kl) = objective.evaluate(params), objective.evaluate(moved)
-        return moved, {"LossBefore": before, "LossAfter": after, "MeanKL": kl[-1]}
+    @property
+    def step_rule(self) -> StepRule:
+        return NaturalStep(self.step_size, self.cg_iters, self.cg_damping)
 
 
-class TRPO(NPG):
+@documented
+class TRPO(SingleTask, TRPOMAML):
     """That step, shortened until the loss falls and the KL is within `step_size`."""
-
-    step = TRPOMAML.step
 
     @checked
     def __init__(
-        self, *args: Any, backtrack_ratio: Decay = 0.8, max_backtracks: Count = 10, **kwargs: Any
+        self,
+        policy: Policy,
+        *,
+        name: str | None = None,
+        step_size: Positive = 0.01,
+        cg_iters: Count = 10,
+        cg_damping: NonNegative = 0.1,
+        backtrack_ratio: Decay = 0.8,
+        max_backtracks: Count = 10,
+        entropy_bonus: NonNegative = 0.0,
+        inner_lr: NonNegative = 0.1,
     ) -> None:
-        super().__init__(*args, **kwargs)
-        self.backtrack_ratio, self.max_backtracks = backtrack_ratio, max_backtracks
+        super().__init__(**passed_on(locals()), num_inner_grad_steps=0)
+
+
+# On a task family the single-task algorithms keep the meta-learners' settings, to be a fair
+# baseline. Where there is one task only, they have these settings on top.
+ONE_TASK: dict[str, Any] = {
+    "max_steps": 1_000_000,
+    "meta_batch_size": 16,
+    "rollouts_per_meta_task": 1,
+    "steps_per_env": 256,
+    "normalization_scale": 1,
+    "normalize_obs": True,
+    "init_std": 0.6,
+    "output_gain": 0.01,
+    "baseline": "MLPBaseline",
+    "gae_lambda": 0.95,
+    "bootstrap": True,
+}
+_PPO = {
+    "learning_rate": 5e-4,
+    "learning_rate_decay": 0.993,
+    "max_epochs": 10,
+    "num_minibatches": 16,
+}
+NAMES = {
+    "vpg": Named(VPG, {"inner_lr": 0.1}, {"learning_rate": 0.01}),
+    "npg": Named(NPG),
+    "trpo": Named(TRPO),
+    "ppo": Named(PPO, {"inner_lr": 0.1}, _PPO),
+}

@@ -1,41 +1,43 @@
 """Critic-regularised regression (Wang et al., 2020): clone the actions that the critic prefers."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from dataclasses import KW_ONLY
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from meta_rl.core.checks import Positive, Sizes, Width, checked
-from meta_rl.core.distributions import Gaussian
-from meta_rl.core.formats import Row
-from meta_rl.core.networks import MLP
-from meta_rl.core.optim import Weights
 from meta_rl.offline.learners import ActorCritic, Transitions
+from meta_rl.policies.distributions import Gaussian
+from meta_rl.policies.mlp import MLP
+from meta_rl.support.checks import Positive, Width, configurable
+from meta_rl.support.formats import Row
+from meta_rl.support.optim import Weights
 
 MAX_WEIGHT = 20
 
 
+@configurable
 class CRR(ActorCritic):
-    """The actor minimises −⟨w log π(a|s)⟩, with w = min(exp(Â / T), 20) or 1[Â > 0]."""
+    """The actor minimises −⟨w log π(a|s)⟩, with w = min(exp(Â / T), 20) or 1[Â > 0].
 
-    @checked
-    def __init__(
-        self,
-        *args: Any,
-        actor_sizes: Sizes = (128, 128),
-        actor_learning_rate: Positive = 1e-3,
-        crr_weights: Literal["exp", "binary"] = "exp",
-        temperature: Positive = 5.0,
-        advantage_samples: Width = 4,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.binary, self.temperature = crr_weights == "binary", temperature
-        self.samples = advantage_samples
-        self.actor = MLP((self.obs_dim, *actor_sizes, self.action_dim), "relu", "tanh")
+    Args:
+        crr_weights: Whether CRR weighs an action by min(exp(Â / T), 20), or by 1 where Â > 0.
+        temperature: T, in units of return.
+        advantage_samples: The actions that CRR draws to estimate a state's value.
+    """
+
+    _: KW_ONLY
+    crr_weights: Literal["exp", "binary"] = "exp"
+    temperature: Positive = 5.0
+    advantage_samples: Width = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.binary, self.samples = self.crr_weights == "binary", self.advantage_samples
+        self.actor = MLP((self.obs_dim, *self.actor_sizes, self.action_dim), "relu", "tanh")
         params = torch.cat([self.actor.initial(self.rng, 0.1), -torch.ones(self.action_dim)])
-        self.weights["actor"] = Weights(params, actor_learning_rate)
+        self.weights["actor"] = Weights(params, self.actor_learning_rate)
 
     def policy(self, params: Tensor, states: Tensor) -> Gaussian:
         weights, log_std = params.split([self.actor.size, self.action_dim])

@@ -9,22 +9,36 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from meta_rl.core.checks import Count, Positive, Sizes, Width, checked
-from meta_rl.core.errors import UserError
-from meta_rl.core.formats import Row
-from meta_rl.core.networks import MAX_PARAMETERS, MLP
-from meta_rl.core.normalizer import Normalizer
-from meta_rl.core.optim import Weights, value_and_gradient
-from meta_rl.core.seeding import next_seed, stream
-from meta_rl.core.stats import Moments
-from meta_rl.datasets.dataset import Dataset
+from meta_rl.data.dataset import Dataset
+from meta_rl.policies.mlp import MLP
+from meta_rl.policies.network import MAX_PARAMETERS
+from meta_rl.policies.normalizer import Normalizer
+from meta_rl.support.checks import Count, Positive, Sizes, Width, checked
+from meta_rl.support.errors import UserError
+from meta_rl.support.formats import Row
+from meta_rl.support.optim import Weights, value_and_gradient
+from meta_rl.support.seeding import next_seed, stream
+from meta_rl.support.stats import Moments
 
 WEIGHT_DECAYS = (2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4)  # from the first layer to the last
 CHUNK_ROWS = 2048
 
 
 class Ensemble:
-    """Each member maps [s, a] to the mean and log-variance of [r, s′ − s], all standardised."""
+    """Each member maps [s, a] to the mean and log-variance of [r, s′ − s], all standardised.
+
+    Args:
+        obs_dim: The length of a flattened observation.
+        action_dim: The length of an action.
+        ensemble_size: The number of members.
+        num_elites: How many of them the planner uses: those with the least holdout error.
+        model_sizes: The widths of each member's hidden layers.
+        model_learning_rate: The rate of their Adam.
+        model_batch_size: The rows that each member gets in an update.
+        model_epochs: The most passes over the data.
+        patience: Training stops after this many epochs in which no member gains 1%.
+        holdout: The share of the episodes that is held out.
+    """
 
     @checked
     def __init__(

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from meta_rl.core.errors import TrainingDiverged
-from meta_rl.core.seeding import stream
-from meta_rl.core.threads import serial_kernels, thread_map
+from meta_rl.data.env_facts import Env
 from meta_rl.sim.batches import batched_family, make_batch
-from meta_rl.sim.protocol import Env, draw_tasks
+from meta_rl.sim.protocol import draw_tasks
+from meta_rl.support.errors import TrainingDiverged
+from meta_rl.support.seeding import stream
+from meta_rl.support.threads import serial_kernels, thread_map
 
 Controller = Callable[[np.ndarray], np.ndarray]  # an observation -> its action
 

@@ -1,6 +1,7 @@
 """What the offline actors share, and behaviour cloning. Inside, actions are scaled to ±1."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,15 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from meta_rl.core.checks import Count, Fraction, Positive, Sizes, Width, checked
-from meta_rl.core.errors import UserError
-from meta_rl.core.formats import Row
-from meta_rl.core.networks import MLP
-from meta_rl.core.normalizer import Normalizer
-from meta_rl.core.optim import Weights, value_and_gradient
-from meta_rl.core.seeding import next_seed, stream
-from meta_rl.core.stats import Moments
-from meta_rl.datasets.dataset import Dataset
+from meta_rl.data.dataset import Dataset
+from meta_rl.policies.mlp import MLP
+from meta_rl.policies.normalizer import Normalizer
+from meta_rl.support.checks import Count, Fraction, Positive, Sizes, Width, configurable
+from meta_rl.support.errors import UserError
+from meta_rl.support.formats import Row
+from meta_rl.support.optim import Weights, value_and_gradient
+from meta_rl.support.seeding import next_seed, stream
+from meta_rl.support.stats import Moments
 
 REPORT_STEPS = 500
 
@@ -29,15 +30,30 @@ class Transitions(NamedTuple):
     alive: Tensor  # [n]: 0 after a terminal, else 1
 
 
-class Learner:
-    """Subclasses put their networks' `weights` by name, and write `actions` and `phases`."""
+@configurable
+class OfflineLearner:
+    """Subclasses put their networks' `weights` by name, and write `actions` and `phases`.
 
-    @checked
-    def __init__(self, obs_dim: Count, action_space: Box, *, batch_size: Width = 256) -> None:
-        bounds = np.stack([action_space.low.ravel(), action_space.high.ravel()])
+    Args:
+        obs_dim: The length of a flattened observation.
+        action_space: The env's bounded `Box`.
+        batch_size: The rows in each update.
+        actor_sizes: The widths of the actor's hidden layers, for behaviour cloning too.
+        actor_learning_rate: The rate of the actor's Adam.
+    """
+
+    obs_dim: Count
+    action_space: Box
+    _: KW_ONLY
+    batch_size: Width = 256
+    actor_sizes: Sizes = (128, 128)
+    actor_learning_rate: Positive = 1e-3
+
+    def __post_init__(self) -> None:
+        bounds = np.stack([self.action_space.low.ravel(), self.action_space.high.ravel()])
         low, high = torch.as_tensor(bounds, dtype=torch.get_default_dtype())
         self.centre, self.reach = (high + low) / 2, ((high - low) / 2).clamp(min=1e-8)
-        self.obs_dim, self.action_dim, self.batch_size = obs_dim, len(low), batch_size
+        self.action_dim = len(low)
         self.rng = stream(next_seed(type(self).__name__))
         self.normalizer, self.rewards = Normalizer(0), Normalizer(0)
         self.weights: dict[str, Weights] = {}
@@ -110,22 +126,22 @@ class Learner:
         self.rewards = Normalizer.from_state(state["rewards"])
 
 
-class BehaviourCloning(Learner):
-    """Regresses the dataset's actions: the floor for the other actors."""
+@configurable
+class BehaviourCloning(OfflineLearner):
+    """Regresses the dataset's actions: the floor for the other actors.
 
-    @checked
-    def __init__(
-        self,
-        *args: Any,
-        actor_sizes: Sizes = (128, 128),
-        actor_learning_rate: Positive = 1e-3,
-        cloning_steps: Count = 10_000,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.actor = MLP((self.obs_dim, *actor_sizes, self.action_dim), "relu", "tanh")
-        self.weights["actor"] = Weights(self.actor.initial(self.rng, 0.1), actor_learning_rate)
-        self.steps = cloning_steps
+    Args:
+        cloning_steps: The updates of behaviour cloning.
+    """
+
+    _: KW_ONLY
+    cloning_steps: Count = 10_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.actor = MLP((self.obs_dim, *self.actor_sizes, self.action_dim), "relu", "tanh")
+        self.weights["actor"] = Weights(self.actor.initial(self.rng, 0.1), self.actor_learning_rate)
+        self.steps = self.cloning_steps
 
     def actions(self, states: Tensor) -> Tensor:
         return self.actor(self.weights["actor"].params, states)
@@ -140,25 +156,31 @@ class BehaviourCloning(Learner):
         return {"error": self.descend("actor", error)}
 
 
-class ActorCritic(Learner):
-    """Adds twin critics, and slowly following `targets` for them and for the actor."""
+@configurable
+class ActorCritic(OfflineLearner):
+    """Adds twin critics, and slowly following `targets` for them and for the actor.
 
-    @checked
-    def __init__(
-        self,
-        *args: Any,
-        discount: Fraction = 0.99,
-        q_sizes: Sizes = (128, 128),
-        q_learning_rate: Positive = 1e-3,
-        target_rate: Fraction = 0.02,
-        actor_steps: Count = 20_000,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.discount, self.target_rate, self.steps = discount, target_rate, actor_steps
-        self.critic = MLP((self.obs_dim + self.action_dim, *q_sizes, 1), "relu")
+    Args:
+        discount: γ, for the planner too.
+        q_sizes: The widths of the critics' hidden layers.
+        q_learning_rate: The rate of their Adam.
+        target_rate: How far the target networks follow at each update.
+        actor_steps: The updates of the actor and the critics.
+    """
+
+    _: KW_ONLY
+    discount: Fraction = 0.99
+    q_sizes: Sizes = (128, 128)
+    q_learning_rate: Positive = 1e-3
+    target_rate: Fraction = 0.02
+    actor_steps: Count = 20_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.steps = self.actor_steps
+        self.critic = MLP((self.obs_dim + self.action_dim, *self.q_sizes, 1), "relu")
         twins = torch.stack([self.critic.initial(self.rng, 0.1) for _ in range(2)])
-        self.weights["critics"] = Weights(twins, q_learning_rate)
+        self.weights["critics"] = Weights(twins, self.q_learning_rate)
         self.targets: dict[str, Tensor] = {}
 
     def q(self, params: Tensor, states: Tensor, actions: Tensor) -> Tensor:

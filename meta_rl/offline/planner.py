@@ -7,10 +7,10 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from meta_rl.core.checks import Fraction, NonNegative, Width, checked
-from meta_rl.core.errors import UserError
-from meta_rl.core.seeding import stream
 from meta_rl.offline.bodies import Fallen, never
+from meta_rl.support.checks import Fraction, NonNegative, Width, checked
+from meta_rl.support.errors import UserError
+from meta_rl.support.seeding import stream
 
 MAX_ROLLOUTS = 10**5  # candidates × members × particles
 
@@ -33,6 +33,20 @@ class ARCPlanner:
     """Perturbs the actor's plans, scores them in the model, and follows their weighted mean.
 
     One planner serves one episode at a time: call `reset` before each.
+
+    Args:
+        model: The dynamics, such as an `Ensemble`.
+        actor: The actor with its critic, such as `CRR`.
+        action_space: The env's bounded `Box`.
+        fallen: Says which observations [..., obs] end an episode. None means that none do.
+        horizon: The actions in a plan. The last of them is valued by Q.
+        kappa: κ: plans are weighted by exp(κ · score).
+        sigma: The noise that is added to the proposed plans, in the env's units.
+        beta: The weight of the previous plan.
+        beta_pessimism: The weight of the members' disagreement, which lowers a plan's score.
+        prior_type: What proposes the plans.
+        candidates: The plans that are tried at each decision.
+        particles: The rollouts of each plan in each member.
     """
 
     @checked

@@ -1,49 +1,51 @@
 """PLAS (Zhou et al., 2020): an actor that chooses among the actions that a VAE can generate."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import KW_ONLY
 
 import torch
 from torch import Tensor
 
-from meta_rl.core.checks import Count, NonNegative, Positive, Sizes, checked
-from meta_rl.core.formats import Row
-from meta_rl.core.networks import MLP
-from meta_rl.core.optim import Weights
 from meta_rl.offline.learners import ActorCritic, Transitions
+from meta_rl.policies.mlp import MLP
+from meta_rl.support.checks import Count, NonNegative, Positive, Sizes, configurable
+from meta_rl.support.formats import Row
+from meta_rl.support.optim import Weights
 
 
+@configurable
 class PLAS(ActorCritic):
     """Fits the VAE, then maximises Q₁(s, decoder(s, z)) − latent_penalty · ‖z‖² / 2.
 
     The actor gives z = max_latent · tanh(MLP(s)). Without the penalty, which the paper lacks, the
     faintest slope in Q drives z to that bound.
+
+    Args:
+        vae_sizes: The widths of the hidden layers in PLAS's VAE.
+        vae_learning_rate: The rate of the VAE's Adam.
+        vae_steps: The VAE's updates.
+        vae_kl_weight: The weight of the KL in its loss.
+        max_latent: The bound on PLAS's latent action z.
+        latent_penalty: The weight of ‖z‖² / 2, in units of return.
     """
 
-    @checked
-    def __init__(
-        self,
-        *args: Any,
-        actor_sizes: Sizes = (128, 128),
-        actor_learning_rate: Positive = 1e-3,
-        vae_sizes: Sizes = (128, 128),
-        vae_learning_rate: Positive = 1e-3,
-        vae_steps: Count = 10_000,
-        vae_kl_weight: Positive = 0.5,
-        max_latent: Positive = 2.0,
-        latent_penalty: NonNegative = 3.0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.vae_steps, self.kl_weight, self.max_latent = vae_steps, vae_kl_weight, max_latent
-        self.latent_penalty = latent_penalty
+    _: KW_ONLY
+    vae_sizes: Sizes = (128, 128)
+    vae_learning_rate: Positive = 1e-3
+    vae_steps: Count = 10_000
+    vae_kl_weight: Positive = 0.5
+    max_latent: Positive = 2.0
+    latent_penalty: NonNegative = 3.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         obs, action, latent = self.obs_dim, self.action_dim, 2 * self.action_dim
-        self.encoder = MLP((obs + action, *vae_sizes, 2 * latent), "relu")
-        self.decoder = MLP((obs + latent, *vae_sizes, action), "relu", "tanh")
-        self.actor = MLP((obs, *actor_sizes, latent), "relu", "tanh")
+        self.encoder = MLP((obs + action, *self.vae_sizes, 2 * latent), "relu")
+        self.decoder = MLP((obs + latent, *self.vae_sizes, action), "relu", "tanh")
+        self.actor = MLP((obs, *self.actor_sizes, latent), "relu", "tanh")
         vae = torch.cat([part.initial(self.rng, 0.1) for part in (self.encoder, self.decoder)])
-        self.weights["vae"] = Weights(vae, vae_learning_rate)
-        self.weights["actor"] = Weights(self.actor.initial(self.rng, 0.1), actor_learning_rate)
+        self.weights["vae"] = Weights(vae, self.vae_learning_rate)
+        self.weights["actor"] = Weights(self.actor.initial(self.rng, 0.1), self.actor_learning_rate)
 
     def latent(self, actor: Tensor, states: Tensor) -> Tensor:
         return self.max_latent * self.actor(actor, states)
@@ -69,7 +71,7 @@ class PLAS(ActorCritic):
             latent = mean + log_std.exp() * self.noise(*mean.shape)
             rebuilt = self.decoder(decoder, torch.cat([batch.states, latent], -1))
             kl = 0.5 * (mean * mean + (2 * log_std).exp() - 1) - log_std
-            return (rebuilt - batch.actions).square().mean() + self.kl_weight * kl.mean()
+            return (rebuilt - batch.actions).square().mean() + self.vae_kl_weight * kl.mean()
 
         return {"VAE loss": self.descend("vae", loss)}
 

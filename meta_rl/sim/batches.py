@@ -9,22 +9,28 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from meta_rl.core import logger
-from meta_rl.core.episodes import Episodes
-from meta_rl.core.errors import EnvError, UserError
-from meta_rl.core.stats import Moments
-from meta_rl.sim.contexts import ContextBatch, WithContexts
+from meta_rl.data.env_facts import Env, env_name, space_sizes
+from meta_rl.data.episodes import Episodes
 from meta_rl.sim.family import Family
 from meta_rl.sim.looping import LoopBatch, WorkerBatch, probe_env
-from meta_rl.sim.protocol import Env, EnvBatch, Step, env_name, has_tasks, space_sizes
-from meta_rl.sim.wrappers import NormalizedEnv
+from meta_rl.sim.protocol import EnvBatch, Step
+from meta_rl.sim.wrappers import BatchWrapper, NormalizedEnv
+from meta_rl.support import logger
+from meta_rl.support.errors import EnvError, UserError
+from meta_rl.support.stats import Moments
+
+
+def layers(env: Env) -> tuple[list[BatchWrapper], Env]:
+    """The wrappers that work on whole batches, from the inside out, and the env under them."""
+    env, wrappers = env.env if isinstance(env, NormalizedEnv) else env, list[BatchWrapper]()
+    while isinstance(env, BatchWrapper):
+        wrappers.insert(0, env)
+        env = env.env
+    return wrappers, env
 
 
 def inner_env(env: Env) -> Env:
-    """The env under `normalize` and `WithContexts`, whose work is done on whole batches."""
-    for wrapper in (NormalizedEnv, WithContexts):
-        env = env.env if isinstance(env, wrapper) else env
-    return env
+    return layers(env)[1]
 
 
 def batched_family(env: Env) -> Family | None:
@@ -49,17 +55,6 @@ def check_runnable(env: Env) -> None:
         probe_env(inner_env(env))
 
 
-def default_horizon(env: Env) -> int:
-    """The env's time limit, or the horizon that its family suggests."""
-    if limit := env.spec and env.spec.max_episode_steps:
-        return limit
-    if env.has_wrapper_attr("horizon"):
-        return env.get_wrapper_attr("horizon")
-    if has_tasks(env):
-        raise UserError(f"{env_name(env)} has no time limit: set max_path_length")
-    return 1000
-
-
 def diagnose(env: Env, episodes: Episodes) -> logger.Figures:
     """The env's own figures for some whole episodes."""
     family = batched_family(env)
@@ -75,15 +70,15 @@ def diagnose(env: Env, episodes: Episodes) -> logger.Figures:
 
 
 def make_batch(env: Env, size: int, threads: int, parallel: bool) -> EnvBatch:
-    if isinstance(env, NormalizedEnv):
-        env = env.env
-    if isinstance(env, WithContexts):
-        return ContextBatch(make_batch(env.env, size, threads, parallel), size, env.max_contexts)
+    wrappers, inner = layers(env)
+    batch: EnvBatch
     if family := batched_family(env):
-        return _Guarded(family, size, threads)
-    if parallel:
-        return WorkerBatch(env, size, threads)
-    return LoopBatch(env, size)
+        batch = _Guarded(family, size, threads)
+    else:
+        batch = WorkerBatch(inner, size, threads) if parallel else LoopBatch(inner, size)
+    for wrapper in wrappers:
+        batch = wrapper.around_batch(batch, size)
+    return batch
 
 
 class _Guarded(EnvBatch):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from cloudpickle import dumps
 
-from meta_rl.core.errors import EnvError, UserError
-from meta_rl.core.seeding import seeded_globals, stream
+from meta_rl.data.env_facts import TASK_METHODS, Env, env_name, has_tasks, space_sizes
 from meta_rl.sim.looping import LoopBatch, probe_env
-from meta_rl.sim.protocol import TASK_METHODS, Env, draw_tasks, env_name, has_tasks, space_sizes
+from meta_rl.sim.protocol import draw_tasks
+from meta_rl.support.errors import EnvError, UserError
+from meta_rl.support.seeding import seeded_globals, stream
 
 _ONLY = np.zeros(1, int)
 
@@ -18,7 +19,9 @@ _ONLY = np.zeros(1, int)
 def check_env(env: Env, steps: int = 100) -> None:
     """Raises a UserError that says what is wrong with a task family, and how to mend it.
 
-    It plays a few episodes of up to `steps` steps on copies of `env`.
+    Args:
+        env: The env. A few episodes are played on copies of it.
+        steps: The most steps in each of those episodes.
     """
     space_sizes(env)
     if not has_tasks(env):

@@ -8,13 +8,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from meta_rl.core import logger
-from meta_rl.core.episodes import Arrays, Ending, Episodes, PathDict
-from meta_rl.core.errors import UserError
-from meta_rl.core.portable import Portable
-from meta_rl.core.seeding import seeded_globals
-from meta_rl.core.stats import Moments
+from meta_rl.data.episodes import Arrays, Ending, Episodes, PathDict
 from meta_rl.sim.protocol import EnvBatch, Step
+from meta_rl.support import logger
+from meta_rl.support.errors import UserError
+from meta_rl.support.portable import Portable
+from meta_rl.support.seeding import seeded_globals
+from meta_rl.support.stats import Moments
 
 _ONLY = np.zeros(1, int)
 

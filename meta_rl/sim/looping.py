@@ -12,11 +12,12 @@ import numpy as np
 from gymnasium import spaces
 from joblib.externals.loky import BrokenProcessPool
 
-from meta_rl.core.episodes import Arrays, Ending, concatenate
-from meta_rl.core.errors import EnvError, UserError
-from meta_rl.core.processes import new_worker
-from meta_rl.core.seeding import seed_globals, stream, undisturbed
-from meta_rl.sim.protocol import Env, EnvBatch, Step, draw_tasks, env_name, has_tasks
+from meta_rl.data.env_facts import Env, env_name, has_tasks
+from meta_rl.data.episodes import Arrays, Ending, concatenate
+from meta_rl.sim.protocol import EnvBatch, Step, draw_tasks
+from meta_rl.support.errors import EnvError, UserError
+from meta_rl.support.processes import new_worker
+from meta_rl.support.seeding import preserved_globals, seed_globals, stream
 
 OLD_GYM = (
     "follows old Gym's interface. Change two lines:\n"
@@ -25,7 +26,7 @@ OLD_GYM = (
 )
 
 
-@undisturbed()
+@preserved_globals()
 def probe_env(env: Env) -> None:
     """Refuses an env that cannot be copied, or that fails one reset and step as old Gym's do."""
     try:
@@ -90,7 +91,7 @@ class LoopBatch(EnvBatch):
         for env in self.envs:
             env.close()
 
-    @undisturbed()
+    @preserved_globals()
     def _each(self, call: Callable[[Env, Any], Any], ids: np.ndarray, values: Any) -> list[Any]:
         results = []
         for i, value in zip(ids, values, strict=True):

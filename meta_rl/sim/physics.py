@@ -3,7 +3,7 @@
 import contextlib
 import pickle
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,13 +14,27 @@ import numpy as np
 from gymnasium.spaces import Box
 from mujoco.batch import Batch, SimulationError
 
-from meta_rl.core.checks import NonNegative, checked
-from meta_rl.core.episodes import Arrays, Ending, Episodes
-from meta_rl.core.errors import UserError
+from meta_rl.data.episodes import Arrays, Ending, Episodes
 from meta_rl.sim.family import Family, FamilyBatch
 from meta_rl.sim.protocol import Step
+from meta_rl.support.checks import NonNegative, checked
+from meta_rl.support.errors import UserError
+from meta_rl.support.scopes import Shared
 
 ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+
+
+@Shared
+@contextlib.contextmanager
+def quiet_mujoco() -> Iterator[None]:
+    """Divergence is counted in our log; MuJoCo would also write a file in the current folder."""
+    before, quiet = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
+    quiet.logto_console = quiet.logto_file = False
+    quiet.set()
+    try:
+        yield
+    finally:
+        before.set()
 
 
 def _fingerprint(model: mujoco.MjModel) -> int:
@@ -57,12 +71,9 @@ class MujocoFamily(Family):
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
 
     @cached_property
+    @quiet_mujoco()
     def model(self) -> mujoco.MjModel:
         """The nominal model, which no task ever writes to."""
-        # Divergence is counted in our log; MuJoCo would write a file in the current folder.
-        log = mujoco.MjLogConfig.get()
-        log.logto_console = log.logto_file = False
-        log.set()
         try:
             spec = mujoco.MjSpec.from_file(str(self.model_file))
             total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1  # deprecated
@@ -162,7 +173,11 @@ class MujocoFamily(Family):
 
 
 class RandomPhysics(MujocoFamily):
-    """Tasks that scale every element of some model fields by bᵘ, u ~ U(±log_scale_limit)."""
+    """Tasks that scale every element of some model fields by bᵘ, u ~ U(±log_scale_limit).
+
+    Args:
+        log_scale_limit: The largest size of the exponent u. `randomized` gives each field's b.
+    """
 
     randomized = {"body_mass": 1.5, "body_inertia": 1.5, "dof_damping": 1.3, "geom_friction": 1.5}
 
@@ -192,6 +207,7 @@ class _MujocoBatch(FamilyBatch):
         self.positions = family.position(Sims(self.sims, np.arange(size))).copy()
         self.observations = family.observe(Sims(self.sims, np.arange(size)))
 
+    @quiet_mujoco()
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         super().set_tasks(tasks)
         fields = self.family.model_fields(self.tasks)
@@ -200,6 +216,7 @@ class _MujocoBatch(FamilyBatch):
         if fields:
             self.sims.set_const()
 
+    @quiet_mujoco()
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         self.sims.reset(ids, stage=0)  # also clears the solver's warm start and the warnings
         self.sims.qpos[ids], self.sims.qvel[ids] = np.hsplit(starts, [self.family.model.nq])
@@ -213,6 +230,7 @@ class _MujocoBatch(FamilyBatch):
             self.family.terminated(sim)
         return self.observations[ids]
 
+    @quiet_mujoco()
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         family, sim = self.family, Sims(self.sims, ids)
         self.sims.ctrl[ids] = actions

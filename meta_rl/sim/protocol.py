@@ -3,16 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces
 
-from meta_rl.core.episodes import Arrays
-from meta_rl.core.errors import UserError
-from meta_rl.core.seeding import seeded_globals
-
-Env = gymnasium.Env[Any, Any]
-TASK_METHODS = ("sample_tasks", "set_task", "get_task")
+from meta_rl.data.env_facts import Env, env_name, has_tasks, is_discrete, space_sizes
+from meta_rl.data.episodes import Arrays
+from meta_rl.support.errors import UserError
+from meta_rl.support.seeding import seeded_globals
 
 
 class Step(NamedTuple):
@@ -60,16 +56,6 @@ class EnvBatch:
         """Ends any worker processes."""
 
 
-def env_name(env: Env) -> str:
-    return env.spec.id if env.spec else type(env.unwrapped).__name__
-
-
-def has_tasks(env: Env) -> bool:
-    return all(
-        env.has_wrapper_attr(name) and callable(env.get_wrapper_attr(name)) for name in TASK_METHODS
-    )
-
-
 def draw_tasks(env: Env, n: int, rng: np.random.Generator) -> list[Any]:
     """`env.sample_tasks(n)`, with each generator that it might read seeded from `rng`."""
     if not has_tasks(env):
@@ -81,27 +67,6 @@ def draw_tasks(env: Env, n: int, rng: np.random.Generator) -> list[Any]:
     if len(tasks) != n:
         raise UserError(f"{env_name(env)}.sample_tasks({n}) returned {len(tasks)} tasks")
     return tasks
-
-
-def space_sizes(env: Env) -> tuple[int, int]:
-    """The length of a flattened observation, and of an action or the number of actions."""
-    if not isinstance(env, gymnasium.Env):
-        raise UserError(f"{type(env).__name__} must be a subclass of gymnasium.Env")
-    name = env_name(env)
-    observations = getattr(env, "observation_space", None)
-    actions = getattr(env, "action_space", None)
-    if not isinstance(observations, spaces.Space) or not observations.is_np_flattenable:
-        raise UserError(
-            f"{name} has the observation space {observations}; "
-            "use a Gymnasium Box or Discrete, or a Dict or Tuple of them"
-        )
-    if not isinstance(actions, spaces.Box | spaces.Discrete):
-        raise UserError(f"{name} has the action space {actions}; use a Gymnasium Box or Discrete")
-    return spaces.flatdim(observations), spaces.flatdim(actions)
-
-
-def is_discrete(env: Env) -> bool:
-    return isinstance(env.action_space, spaces.Discrete)
 
 
 def check_policy(env: Env, obs_dim: int, action_dim: int, discrete: bool) -> None:

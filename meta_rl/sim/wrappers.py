@@ -1,4 +1,4 @@
-"""ProMP's `normalize` wrapper."""
+"""Wrappers whose work the sampler does on whole batches, so that no env needs a loop for them."""
 
 from typing import Any
 
@@ -6,17 +6,40 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from meta_rl.core.checks import Fraction, Positive, Real, checked
-from meta_rl.core.portable import Portable
-from meta_rl.sim.protocol import space_sizes
+from meta_rl.data.env_facts import Env, space_sizes
+from meta_rl.sim.protocol import EnvBatch
+from meta_rl.support.checks import Fraction, Positive, Real, checked
+from meta_rl.support.portable import Portable
+
+
+class BatchWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A wrapper that has a twin for batches. It goes directly under `normalize`."""
+
+    def around_batch(self, batch: EnvBatch, size: int) -> EnvBatch:
+        """The same wrapper, around `size` copies of its env."""
+        raise NotImplementedError
+
+    def around(self, env: Env) -> Env:
+        """The same wrapper, around another copy of its env."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), env=env)
+        return other
 
 
 class NormalizedEnv(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
     """Maps actions in ±normalization_scale onto the env's bounds, and clips them there.
 
-    With `normalization_scale=None` it only clips. `normalize_obs` and `normalize_reward` turn on
-    statistics that the policy keeps, so that every copy of the env shares them and they are saved
-    with the weights; each update forgets a share `alpha` of the past.
+    The statistics of `normalize_obs` and `normalize_reward` are kept by the policy, so that every
+    copy of the env shares them and they are saved with the weights.
+
+    Args:
+        env: The env to wrap.
+        scale_reward: Multiplies the rewards. Logged returns are always the env's own.
+        normalize_obs: Whether to standardise observations by their running mean and spread.
+        normalize_reward: Whether to divide rewards by their running spread.
+        obs_alpha: The share of the observations' old statistics that each iteration forgets.
+        reward_alpha: The share of the rewards' old statistics that each iteration forgets.
+        normalization_scale: The policy's output that means full action. None only clips.
     """
 
     @checked
@@ -50,6 +73,10 @@ class NormalizedEnv(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
                 self._gain[bounded] = (high - low) / (2 * normalization_scale)
                 limit = np.where(bounded, normalization_scale, np.inf).astype(np.float32)
                 self.action_space = Box(-limit.reshape(space.shape), limit.reshape(space.shape))
+
+    @property
+    def played_space(self) -> gymnasium.Space[Any]:
+        return self.env.action_space
 
     def env_actions(self, actions: np.ndarray) -> np.ndarray:
         """The policy's flat actions [..., action] as the wrapped env takes them."""

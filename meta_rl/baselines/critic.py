@@ -1,0 +1,122 @@
+"""A neural critic, as one more baseline."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meta_rl.baselines.base import Baseline
+from meta_rl.policies.mlp import MLP
+from meta_rl.policies.normalizer import Normalizer
+from meta_rl.policies.policy import Policy
+from meta_rl.shards.local import Minibatch, Shard, Shards
+from meta_rl.support.checks import Count, Positive, Sizes, checked
+from meta_rl.support.optim import Weights, value_and_gradient
+from meta_rl.support.seeding import next_seed, stream
+from meta_rl.support.stats import Moments
+
+
+class MLPBaseline(Baseline):
+    """V(s) from an MLP on the policy's normalised observations, trained by Adam on λ-returns.
+
+    The network predicts standardised values, so one learning rate suits any scale of reward.
+
+    Args:
+        policy: The policy whose normalised observations the critic sees.
+        critic_sizes: The widths of the critic's hidden layers.
+        critic_learning_rate: The rate of the critic's Adam.
+        critic_epochs: The critic's passes over each batch.
+        critic_minibatches: Its Adam steps in each pass.
+    """
+
+    is_critic = True
+
+    @checked
+    def __init__(
+        self,
+        policy: Policy,
+        critic_sizes: Sizes = (64, 64),
+        critic_learning_rate: Positive = 1e-3,
+        critic_epochs: Count = 5,
+        critic_minibatches: Count = 16,
+    ) -> None:
+        self.policy, self.epochs, self.minibatches = policy, critic_epochs, critic_minibatches
+        self.network = MLP((policy.obs_dim, *critic_sizes, 1))
+        self.seed = next_seed("critic")
+        params = self.network.initial(stream(self.seed), output_gain=0.0)
+        self.weights = Weights(params, critic_learning_rate)
+        self.scale = Normalizer(alpha=0.1)  # of the targets
+
+    @torch.no_grad()
+    def values(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        inputs = self.policy.normalized(self.policy.tensor(observations))
+        standard = self.network(self.weights.params, inputs)[:, 0].numpy()
+        return self.scale.mean + self.scale.std * standard.astype(float)
+
+    def fit_values(
+        self, observations: np.ndarray, times: np.ndarray, targets: np.ndarray
+    ) -> np.ndarray:
+        self._rescale(Moments.of(targets))
+        inputs = self._inputs(observations, targets)
+        for _ in range(self.epochs * self.minibatches):
+            _, gradient = value_and_gradient(_error, self.weights.params, self.network, *inputs)
+            self.weights.step(gradient / len(targets))
+        return self.values(observations, times)
+
+    def fit_shards(self, shards: Shards) -> None:
+        self._rescale(shards.sum(_target_moments))
+        shards.map(self._prepare)
+        key = (self.seed, self.weights.adam.steps)
+        for minibatch in shards.epochs(key, self.epochs, self.minibatches):
+            count, gradient = shards.sum(_gradient, self.weights.params, minibatch)
+            self.weights.step(gradient / count)
+
+    def _rescale(self, targets: Moments) -> None:
+        """Follows the targets' scale, and changes the output layer so that V stays as it was."""
+        mean, std = float(self.scale.mean), float(self.scale.std)
+        self.scale.update(targets)
+        params, (width, _) = self.weights.params.clone(), self.network.shapes["output/kernel"]
+        params[-width - 1 :] *= std / self.scale.std
+        params[-1] += (mean - self.scale.mean) / self.scale.std
+        self.weights.params = params
+
+    def _inputs(self, observations: np.ndarray, targets: np.ndarray) -> tuple[Tensor, Tensor]:
+        tensor, standard = self.policy.tensor, (targets - self.scale.mean) / self.scale.std
+        return self.policy.normalized(tensor(observations)), tensor(standard)
+
+    def _prepare(self, shard: Shard) -> None:
+        samples = shard.latest
+        inputs = self._inputs(samples.episodes.observations, samples.targets["lambda_returns"])
+        shard.keep(_Regression(self.network, *inputs))
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"weights": self.weights.state_dict(), "scale": self.scale.state_dict()}
+        return parts | {"seed": self.seed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seed, self.scale = state["seed"], Normalizer.from_state(state["scale"])
+        self.weights.load_state_dict(state["weights"])
+
+
+class _Regression(NamedTuple):
+    network: MLP
+    inputs: Tensor
+    targets: Tensor
+
+
+def _error(params: Tensor, network: MLP, inputs: Tensor, targets: Tensor) -> Tensor:
+    return (network(params, inputs)[:, 0] - targets).square().sum()
+
+
+def _target_moments(shard: Shard) -> Moments:
+    return Moments.of(shard.latest.targets["lambda_returns"])
+
+
+def _gradient(shard: Shard, params: Tensor, minibatch: Minibatch) -> Any:
+    network, inputs, targets = shard.kept(_Regression)
+    error = functools.partial(value_and_gradient, _error, params, network)
+    return shard.sum_chunks(
+        lambda steps: (len(steps), error(inputs[steps], targets[steps])[1]), minibatch
+    )

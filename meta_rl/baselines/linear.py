@@ -1,0 +1,100 @@
+"""Baselines that are refitted from scratch to each batch."""
+
+from typing import Any
+
+import numpy as np
+
+from meta_rl.baselines.base import Baseline
+from meta_rl.shards.local import Shard, Shards
+from meta_rl.support.checks import Positive, checked
+from meta_rl.support.docstrings import documented
+from meta_rl.support.errors import TrainingDiverged
+
+
+class LinearBaseline(Baseline):
+    """Ridge regression on `features`: (ΦᵀΦ + c I) w = Φᵀ y. It predicts zero until fitted.
+
+    Args:
+        reg_coeff: The ridge c of a linear baseline.
+    """
+
+    @checked
+    def __init__(self, reg_coeff: Positive = 1e-5) -> None:
+        self.reg_coeff = reg_coeff
+        self.weights: np.ndarray | None = None
+
+    def features(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Φ, [steps, features] in float64."""
+        raise NotImplementedError
+
+    def values(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        if self.weights is None:
+            return np.zeros(len(times))
+        return self.features(observations, times) @ self.weights
+
+    def fit_values(
+        self, observations: np.ndarray, times: np.ndarray, targets: np.ndarray
+    ) -> np.ndarray:
+        features = self.features(observations, times)
+        self.weights = self._solve(features.T @ features, features.T @ targets)
+        return features @ self.weights
+
+    def fit_shards(self, shards: Shards) -> None:
+        self.weights = self._solve(*shards.sum(self._normal_equations))
+
+    def _normal_equations(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        episodes, returns = shard.latest.episodes, shard.latest.targets["returns"]
+
+        def sums(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            features = self.features(episodes.observations[steps], episodes.times[steps])
+            return features.T @ features, features.T @ returns[steps]
+
+        return shard.sum_chunks(sums)
+
+    def _solve(self, gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+        for ridge in self.reg_coeff * 10.0 ** np.arange(5):
+            try:
+                weights = np.linalg.solve(gram + ridge * np.eye(len(gram)), moments)
+            except np.linalg.LinAlgError:  # the ridge was lost in rounding
+                continue
+            if np.isfinite(weights).all():
+                return weights
+        raise TrainingDiverged("the baseline's fit")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self.weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.weights = state["weights"]
+
+
+def _time_features(times: np.ndarray) -> list[np.ndarray]:
+    u = times[:, None] / 100
+    return [u, u * u, u * u * u, np.ones_like(u)]
+
+
+@documented
+class LinearFeatureBaseline(LinearBaseline):
+    """Features o, o², u, u², u³ and 1, with o clipped to ±10 and u = t / 100."""
+
+    def features(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        clipped = np.clip(observations.reshape(len(times), -1), -10, 10, dtype=np.float64)
+        return np.hstack([clipped, clipped * clipped, *_time_features(times)])
+
+
+@documented
+class LinearTimeBaseline(LinearBaseline):
+    """Features u, u², u³ and 1."""
+
+    def features(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return np.hstack(_time_features(times))
+
+
+class ZeroBaseline(LinearBaseline):
+    """No features, so always zero."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def features(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return np.zeros((len(times), 0))

@@ -1,0 +1,217 @@
+"""The `meta-rl` command. Each command imports what it needs, so that `--help` is instant."""
+
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from meta_rl.cli import display
+from meta_rl.support.errors import EnvError, TrainingDiverged, UserError
+
+app = typer.Typer(
+    help="MAML-style meta-reinforcement learning on batched MuJoCo.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+Out = Annotated[Path | None, typer.Option(help="Default: a new folder in data/runs.")]
+Deterministic = Annotated[bool, typer.Option("--deterministic", help="Take mean actions.")]
+
+
+@app.command()
+def train(
+    config: Annotated[str, typer.Argument(help="A preset, or a YAML or JSON file.")],
+    overrides: Overrides = None,
+    out: Out = None,
+) -> None:
+    """Train from a preset or a config file."""
+    from meta_rl.runs.config import parse_overrides
+    from meta_rl.runs.run import Run
+
+    display.train(Run.create(config, parse_overrides(overrides or []), out))
+
+
+@app.command()
+def resume(folder: Folder, overrides: Overrides = None) -> None:
+    """Continue a run exactly; n_itr=N extends it, and an offline run takes new planner keys."""
+    from meta_rl.runs.config import parse_overrides
+    from meta_rl.runs.folders import is_offline
+    from meta_rl.runs.offline import OfflineRun
+    from meta_rl.runs.run import Run
+
+    keys = parse_overrides(overrides or [])
+    if is_offline(folder):
+        display.offline(OfflineRun.resume(folder, keys))
+    else:
+        display.train(Run.resume(folder, keys))
+
+
+@app.command()
+def test(
+    folder: Folder,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=10_000, help="Inner steps. Default: as in training; 0 for a single task."
+        ),
+    ] = None,
+    tasks: Annotated[
+        int, typer.Option(min=1, help="Unseen tasks, or episodes of a single task.")
+    ] = 40,
+    inner_lr: Annotated[
+        str | None, typer.Option(help="A rate for each step, such as 0.5,0.25. The last repeats.")
+    ] = None,
+    deterministic: Deterministic = False,
+    physics: Annotated[
+        str | None, typer.Option(help="published or fast. Default: as in training.")
+    ] = None,
+) -> None:
+    """Score a run's policy, and adapt it to tasks that training never saw."""
+    from meta_rl.reports.adaptation import report
+    from meta_rl.runs.run import Run
+    from meta_rl.support.checks import Rates, convert
+
+    run = Run.open(folder, {"meta_batch_size": tasks} | ({"physics": physics} if physics else {}))
+    rates = convert("--inner-lr", Rates, inner_lr) if inner_lr else None
+    for part in report(run, steps, rates, deterministic):
+        display.show(part)
+
+
+@app.command()
+def collect(
+    folder: Folder,
+    out: Annotated[Path, typer.Option(help="A new .npz or .hdf5 file.")],
+    episodes: Annotated[int, typer.Option(min=1)] = 10,
+    deterministic: Deterministic = False,
+) -> None:
+    """Record a run's policy as a dataset in D4RL's layout."""
+    from meta_rl.data.files import check_writable, save_dataset
+    from meta_rl.runs.run import Run
+
+    check_writable(out)
+    dataset = Run.open(folder).collect(episodes, deterministic)
+    save_dataset(dataset, out)
+    display.out.print(
+        f"Wrote {episodes:,} episodes, {len(dataset):,} steps, to {out}. "
+        f"Their mean return is {dataset.returns.mean():.1f}"
+    )
+
+
+@app.command()
+def offline(
+    dataset: Annotated[Path, typer.Argument(help="A .npz or .hdf5 file, or a Minari folder.")],
+    overrides: Overrides = None,
+    out: Out = None,
+) -> None:
+    """Learn a model and an actor from a dataset, and plan with them. It needs env=ID."""
+    from meta_rl.runs.config import parse_overrides
+    from meta_rl.runs.offline import OfflineRun
+
+    display.offline(OfflineRun.create(dataset, parse_overrides(overrides or []), out))
+
+
+@app.command()
+def sweep(
+    config: Annotated[str, typer.Argument(help="A preset, or a YAML or JSON file.")],
+    out: Annotated[Path, typer.Option(help="Gets a folder for each run.")],
+    choices: Annotated[list[str] | None, typer.Argument(metavar="[KEY=A,B,...]...")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A cluster's HOST:PORT, or local.")
+    ] = None,
+) -> None:
+    """Train every combination of the choices. The same command again finishes what is left."""
+    from meta_rl.runs.config import parse_overrides
+    from meta_rl.runs.sweeps import Sweep
+
+    if not display.sweep(Sweep(config, parse_overrides(choices or [], "[{}]"), out), ray):
+        raise typer.Exit(1)
+
+
+@app.command()
+def plot(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")
+    ],
+    out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("plot.png"),
+    x: Annotated[str, typer.Option(help="steps, time or iterations.")] = "steps",
+    column: Annotated[
+        list[str] | None, typer.Option(help="A column of progress.csv, in place of the return.")
+    ] = None,
+    adaptation: Annotated[
+        bool, typer.Option("--adaptation", help="Add the curves of `meta-rl test`.")
+    ] = False,
+) -> None:
+    """Draw learning curves, grouped by the settings that differ, with intervals over seeds."""
+    from meta_rl.reports.curves import plot_runs
+
+    plot_runs(folders, out, x, column or [], adaptation)
+    display.out.print(f"Wrote {out}")
+
+
+@app.command()
+def video(
+    folder: Folder,
+    out: Annotated[
+        Path | None, typer.Option(help="An .mp4 or .gif file. Default: DIR/video.mp4.")
+    ] = None,
+    task: Annotated[int, typer.Option(min=0, max=999, help="Which of the unseen tasks.")] = 0,
+    steps: Annotated[int | None, typer.Option(min=0, max=10_000, help="Inner steps.")] = None,
+    size: Annotated[int, typer.Option(min=64, max=1024, help="Each side's pixels.")] = 320,
+    deterministic: Deterministic = False,
+) -> None:
+    """Film one task before and after adaptation, side by side, without a screen."""
+    if sys.platform == "linux":
+        os.environ.setdefault("MUJOCO_GL", "osmesa")  # read when MuJoCo is first imported
+    from meta_rl.reports.videos import film
+    from meta_rl.runs.run import Run
+
+    out = out or folder / "video.mp4"
+    film(Run.open(folder, {"meta_batch_size": task + 1}), out, steps, size, deterministic)
+    display.out.print(f"Wrote {out}")
+
+
+@app.command("list")
+def list_names() -> None:
+    """Show the presets, envs and algorithms."""
+    import meta_rl
+    from meta_rl.runs import catalog, config
+
+    loaded = {name: config.load(name).values for name in config.presets()}
+    rows = [
+        [name, v.get("env", ""), v.get("offline_algo") or v.get("algo", "promp")]
+        for name, v in loaded.items()
+    ]
+    display.table(["preset", "env", "algo"], rows)
+    display.out.print()
+    families = meta_rl.envs.FAMILIES.items()
+    display.table(["env", "task"], [[name, family.__doc__] for name, family in families])
+    display.out.print()
+    rows = [[name, named.algorithm.__name__] for name, named in catalog.ALGORITHMS.items()]
+    display.table(["algo", "class"], rows)
+    display.out.print("\nenv=, algo=, baseline= and network= also take module:Class.")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
+    try:
+        app(arguments, prog_name="meta-rl")
+    except (UserError, OSError) as error:
+        display.err.print(f"error: {error}")
+        sys.exit(2)
+    except (EnvError, TrainingDiverged) as error:
+        display.err.print(f"error: {error}\nThe last good checkpoint, if any, is untouched.")
+        sys.exit(1)
+
+
+def run_script(presets: Mapping[str, Any]) -> None:
+    """`python experiments/BODY.py [PRESET] [KEY=VALUE ...]`; the first preset is the default."""
+    arguments = sys.argv[1:]
+    named = arguments and "=" not in arguments[0] and not arguments[0].startswith("-")
+    main(["train", *([] if named else [next(iter(presets))]), *arguments])

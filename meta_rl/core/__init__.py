@@ -1,1 +1,0 @@
-"""Maths, data types and small helpers. Nothing here imports the rest of the library."""

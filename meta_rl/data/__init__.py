@@ -1,0 +1,1 @@
+"""Episodes, processed samples and datasets, and what an env says about itself."""

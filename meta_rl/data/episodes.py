@@ -1,0 +1,204 @@
+"""Sampled experience, packed end to end with no padding."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from meta_rl.support.errors import UserError
+
+Arrays = dict[str, np.ndarray]
+PathDict = dict[str, Any]
+
+
+class Ending(IntEnum):
+    """What followed a step."""
+
+    NONE = 0
+    TERMINATED = 1  # a fall or a goal: nothing more could be earned
+    TIME_LIMIT = 2
+    CUT = 3  # the batch was full; the episode goes on in the next one
+    DIVERGED = 4  # the physics blew up; counts as a fall
+
+
+def concatenate(parts: Sequence[Mapping[str, Any]], lengths: Sequence[int]) -> Arrays:
+    """Joins dicts of `[length, ...]` arrays. A part that lacks a key contributes NaN.
+
+    A key whose shape varies is left out.
+    """
+    shapes: dict[str, set[tuple[int, ...]]] = {}
+    for part in parts:
+        for key, value in part.items():
+            shapes.setdefault(key, set()).add(np.shape(value)[1:])
+    return {
+        key: np.concatenate(
+            [
+                part[key] if key in part else np.full((length, *shape), np.nan)
+                for part, length in zip(parts, lengths, strict=True)
+            ]
+        )
+        for key, (shape, *others) in shapes.items()
+        if not others
+    }
+
+
+@dataclass(eq=False)
+class Episodes(Mapping[int, list[PathDict]]):
+    """Rows of steps, ordered by task, row and time. A row is a stretch of one episode.
+
+    It also reads as ProMP's `{task: [path dict]}`.
+
+    Args:
+        observations: [steps, obs].
+        actions: [steps, action] or [steps], as they were drawn: not scaled or clipped.
+        rewards: [steps], as the learner sees them.
+        env_rewards: [steps], the env's own, for the log.
+        times: [steps], counted from the start of the episode.
+        agent_infos: Arrays [steps, ...] of the distribution that each action was drawn from.
+        env_infos: Arrays [steps, ...] of the numbers in the env's `info`.
+        lengths: [rows], the steps in each row.
+        endings: [rows] of `Ending`.
+        last_observations: [rows, obs], seen after each row's last action.
+        rows_per_task: [tasks].
+    """
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    env_rewards: np.ndarray
+    times: np.ndarray
+    agent_infos: Arrays
+    env_infos: Arrays
+    lengths: np.ndarray
+    endings: np.ndarray
+    last_observations: np.ndarray
+    rows_per_task: np.ndarray
+
+    @cached_property
+    def row_bounds(self) -> np.ndarray:
+        """[rows + 1]: row i holds the steps from `row_bounds[i]` up to `row_bounds[i + 1]`."""
+        return np.append(0, np.cumsum(self.lengths))
+
+    @cached_property
+    def task_bounds(self) -> np.ndarray:
+        """[tasks + 1]: likewise for each task's steps."""
+        return self.row_bounds[np.append(0, np.cumsum(self.rows_per_task))]
+
+    @property
+    def task_slices(self) -> list[slice]:
+        return [slice(*pair) for pair in pairwise(self.task_bounds)]
+
+    @property
+    def task_rows(self) -> list[slice]:
+        return [slice(*pair) for pair in pairwise(np.append(0, np.cumsum(self.rows_per_task)))]
+
+    @property
+    def last_steps(self) -> np.ndarray:
+        return self.row_bounds[1:] - 1
+
+    @property
+    def whole(self) -> np.ndarray:
+        """[rows]: which rows hold an episode from its start to its end."""
+        return (self.times[self.row_bounds[:-1]] == 0) & (self.endings != Ending.CUT)
+
+    @property
+    def fell(self) -> np.ndarray:
+        """[rows]: after which rows nothing more could be earned."""
+        return (self.endings == Ending.TERMINATED) | (self.endings == Ending.DIVERGED)
+
+    def row_sums(self, values: np.ndarray) -> np.ndarray:
+        """[steps, ...] -> [rows, ...]"""
+        return np.add.reduceat(values, self.row_bounds[:-1])
+
+    def shifted(self, values: np.ndarray, last: Any) -> np.ndarray:
+        """Each step's successor in `values` [steps, ...]; a row's last step gets `last` [rows]."""
+        following = np.roll(values, -1, axis=0)
+        following[self.last_steps] = last
+        return following
+
+    def paths(self) -> list[PathDict]:
+        """A dict of views for each row."""
+        return [self._path(row) for row in range(len(self.lengths))]
+
+    def _path(self, row: int) -> PathDict:
+        steps = slice(*self.row_bounds[row : row + 2])
+        dones = np.zeros(self.lengths[row], bool)
+        dones[-1] = self.endings[row] != Ending.CUT
+        return {
+            "observations": self.observations[steps],
+            "actions": self.actions[steps],
+            "rewards": self.rewards[steps],
+            "dones": dones,
+            "agent_infos": {key: value[steps] for key, value in self.agent_infos.items()},
+            "env_infos": {key: value[steps] for key, value in self.env_infos.items()},
+            "env_rewards": self.env_rewards[steps],
+            "start_time": int(self.times[steps.start]),
+            "ending": Ending(self.endings[row]),
+            "last_observation": self.last_observations[row],
+        }
+
+    @cached_property
+    def _views(self) -> dict[int, list[PathDict]]:
+        paths = self.paths()
+        return {task: paths[rows] for task, rows in enumerate(self.task_rows)}
+
+    def __getitem__(self, task: int) -> list[PathDict]:
+        return self._views[task]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.rows_per_task)
+
+    @staticmethod
+    def of(paths: Mapping[int, Sequence[PathDict]] | Sequence[PathDict]) -> "Episodes":
+        """Packs `{task: [path dict]}`, or one task's list of path dicts."""
+        # Once a user has seen the dicts they may have been edited, so they are what counts.
+        if isinstance(paths, Episodes) and "_views" not in vars(paths):
+            return paths
+        tasks = list(paths.values()) if isinstance(paths, Mapping) else [paths]
+        if not tasks or not all(len(task) for task in tasks):
+            raise UserError("every task needs at least one path")
+        rows = [_completed(path) for task in tasks for path in task]
+        lengths = [len(row["rewards"]) for row in rows]
+
+        def joined(key: str) -> np.ndarray:
+            return np.concatenate([row[key] for row in rows])
+
+        return Episodes(
+            observations=joined("observations"),
+            actions=joined("actions"),
+            rewards=joined("rewards").astype(np.float64),
+            env_rewards=joined("env_rewards").astype(np.float64),
+            times=joined("times"),
+            agent_infos=concatenate([row["agent_infos"] for row in rows], lengths),
+            env_infos=concatenate([row["env_infos"] for row in rows], lengths),
+            lengths=np.array(lengths),
+            endings=np.array([row["ending"] for row in rows]),
+            last_observations=np.array([row["last_observation"] for row in rows]),
+            rows_per_task=np.array([len(task) for task in tasks]),
+        )
+
+
+def path_times(path: PathDict) -> np.ndarray:
+    return path.get("start_time", 0) + np.arange(len(path["observations"]))
+
+
+def _completed(path: PathDict) -> PathDict:
+    """A user's path with the optional keys filled in. With no `ending`, it ended for good."""
+    sizes = {key: len(path.get(key, ())) for key in ("observations", "actions", "rewards")}
+    if len(set(sizes.values())) > 1 or not sizes["rewards"]:
+        raise UserError(f"a path needs equally many observations, actions and rewards: {sizes}")
+    defaults = {
+        "env_rewards": path["rewards"],
+        "agent_infos": {},
+        "env_infos": {},
+        "ending": Ending.TERMINATED,
+        "last_observation": path["observations"][-1],
+    }
+    return defaults | path | {"times": path_times(path)}

@@ -1,0 +1,108 @@
+"""Processed episodes, and how they are cut into chunks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from meta_rl.data.episodes import Arrays, Ending, Episodes
+from meta_rl.support.runtime import get_device
+
+
+def chunk_steps() -> int:
+    """A chunk's activations should stay in a processor's cache, or keep a GPU busy."""
+    return 4096 if get_device() == "cpu" else 2**17
+
+
+@dataclass(eq=False)
+class Processed:
+    """Episodes with the per-step `targets` [steps] that a processor worked out.
+
+    Its items are what chunks and minibatches are made of.
+    """
+
+    episodes: Episodes
+    targets: Arrays = field(default_factory=dict)
+
+    @property
+    def num_items(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def items_per_chunk(self) -> int:
+        raise NotImplementedError
+
+    def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Step indices and their weights, both [tasks, steps]."""
+        raise NotImplementedError
+
+    def chunks(self, items: np.ndarray | None = None) -> list[np.ndarray]:
+        items = np.arange(self.num_items) if items is None else items
+        size = self.items_per_chunk
+        return [items[i : i + size] for i in range(0, len(items), size)]
+
+    def _view(self, steps: slice) -> dict[str, Any]:
+        episodes = self.episodes
+        dones = np.zeros(len(episodes.rewards), bool)
+        dones[episodes.last_steps] = episodes.endings != Ending.CUT
+        return {
+            "observations": episodes.observations[steps],
+            "actions": episodes.actions[steps],
+            "rewards": episodes.rewards[steps],
+            "dones": dones[steps],
+            "agent_infos": {key: value[steps] for key, value in episodes.agent_infos.items()},
+            "env_infos": {key: value[steps] for key, value in episodes.env_infos.items()},
+        } | {name: values[steps] for name, values in self.targets.items()}
+
+
+class TaskSamples(Processed, Sequence[dict[str, Any]]):
+    """Each task counts equally. `samples[i]` is task i's flat dict."""
+
+    @property
+    def num_items(self) -> int:
+        return len(self.episodes)
+
+    @property
+    def items_per_chunk(self) -> int:
+        return max(1, chunk_steps() // int(np.diff(self.episodes.task_bounds).max()))
+
+    def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        bounds = self.episodes.task_bounds
+        first, counts = bounds[items, None], (bounds[items + 1] - bounds[items])[:, None]
+        steps = np.arange(counts.max())
+        return first + np.minimum(steps, counts - 1), (steps < counts) / counts
+
+    def __len__(self) -> int:
+        return self.num_items
+
+    def __getitem__(self, task: Any) -> Any:
+        if isinstance(task, slice):
+            return [self[i] for i in range(len(self))[task]]
+        view, rewards = self._view(self.episodes.task_slices[task]), self.episodes.rewards
+        view["adj_avg_rewards"] = (view["rewards"] - rewards.mean()) / (rewards.std() + 1e-8)
+        return view
+
+
+class PooledSamples(Processed, Mapping[str, Any]):
+    """Each step counts equally, whatever its task. It reads as one flat dict."""
+
+    @property
+    def num_items(self) -> int:
+        return len(self.episodes.rewards)
+
+    @property
+    def items_per_chunk(self) -> int:
+        return chunk_steps()
+
+    def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return items[None], np.ones((1, len(items)))
+
+    def __getitem__(self, key: str) -> Any:
+        return self._view(slice(None))[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._view(slice(None)))
+
+    def __len__(self) -> int:
+        return len(self._view(slice(None)))

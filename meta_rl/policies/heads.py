@@ -1,0 +1,158 @@
+"""Policies for continuous and for discrete actions, on our MLP or on anyone's module."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meta_rl.policies.distributions import Categorical, Distribution, Gaussian
+from meta_rl.policies.mlp import MLP, Nonlinearity
+from meta_rl.policies.modules import ModuleNetwork, NetworkSource
+from meta_rl.policies.network import Network
+from meta_rl.policies.policy import Policy
+from meta_rl.support.checks import Count, Positive, Sizes, checked
+from meta_rl.support.docstrings import documented
+from meta_rl.support.errors import UserError
+
+MLP_DEFAULTS: dict[str, Any] = {
+    "hidden_sizes": (32, 32),
+    "hidden_nonlinearity": "tanh",
+    "output_nonlinearity": None,
+    "output_gain": 1.0,
+}
+
+
+class NetworkPolicy(Policy):
+    """A policy that makes its own network: the MLP, unless it is given a module.
+
+    Args:
+        hidden_sizes: The widths of the MLP's hidden layers.
+        hidden_nonlinearity: What follows each of them.
+        output_nonlinearity: What follows the MLP's last layer, for continuous actions.
+        network: [A torch module](extending.md#a-network) in place of the MLP: `module:Class`, or
+            in Python a class or an object. It maps [n, *observation_shape] to [n, outputs].
+        network_args: The class is called as `Class(observation_shape, outputs, **network_args)`.
+        observation_shape: The shape in which the module gets an observation. None is flat.
+    """
+
+    @staticmethod
+    def make_network(
+        inputs: int,
+        outputs: int,
+        source: NetworkSource | None,
+        arguments: Mapping[str, Any] | None,
+        shape: Sizes | None,
+        **mlp: Any,
+    ) -> Network:
+        if source is None:
+            if arguments:
+                raise UserError("network_args need a network")
+            sizes = (inputs, *mlp["hidden_sizes"], outputs)
+            return MLP(sizes, mlp["hidden_nonlinearity"], mlp.get("output_nonlinearity"))
+        if idle := [name for name, value in mlp.items() if value != MLP_DEFAULTS[name]]:
+            raise UserError(f"{idle[0]} is for the built-in MLP, and does not apply to a network")
+        if shape and math.prod(shape) != inputs:
+            raise UserError(f"observation_shape={shape} does not hold obs_dim={inputs} numbers")
+        return ModuleNetwork(source, arguments, tuple(shape or (inputs,)), outputs)
+
+
+@documented
+class GaussianMLPPolicy(NetworkPolicy):
+    """The network gives the mean of each action; log σ is a parameter of its own.
+
+    Args:
+        learn_std: Whether σ is trained and adapted.
+        init_std: σ at the start.
+        min_std: The floor under σ.
+        state_dependent_std: Whether the network has a second output for each action, which is
+            added to log σ. The means come first.
+    """
+
+    family = Gaussian
+    state_dependent_std = False
+
+    @checked
+    def __init__(
+        self,
+        obs_dim: Count,
+        action_dim: Count,
+        name: str = "policy",
+        hidden_sizes: Sizes = (32, 32),
+        learn_std: bool = True,
+        hidden_nonlinearity: Nonlinearity = "tanh",
+        output_nonlinearity: Nonlinearity = None,
+        *,
+        init_std: Positive = 1.0,
+        min_std: Positive = 1e-6,
+        output_gain: Positive = 1.0,
+        meta_batch_size: Count | None = None,
+        state_dependent_std: bool = False,
+        network: NetworkSource | None = None,
+        network_args: dict[str, Any] | None = None,
+        observation_shape: Sizes | None = None,
+    ) -> None:
+        if state_dependent_std and not learn_std:
+            raise UserError("state_dependent_std needs learn_std")
+        made = self.make_network(
+            obs_dim,
+            2 * action_dim if state_dependent_std else action_dim,
+            network,
+            network_args,
+            observation_shape,
+            hidden_sizes=hidden_sizes,
+            hidden_nonlinearity=hidden_nonlinearity,
+            output_nonlinearity=output_nonlinearity,
+            output_gain=output_gain,
+        )
+        super().__init__(obs_dim, action_dim, name, made, output_gain, meta_batch_size)
+        self.learn_std, self.min_log_std = learn_std, math.log(min_std)
+        self.state_dependent_std = state_dependent_std
+        self.add_parameter("log_std", torch.full((action_dim,), math.log(init_std)))
+
+    def head(self, params: Tensor, inputs: Tensor) -> Distribution:
+        weights, log_std = params.split([self.network.size, self.action_dim], -1)
+        log_std = (log_std if self.learn_std else log_std.detach()).unsqueeze(-2)
+        mean = self.network(weights, inputs)
+        if self.state_dependent_std:
+            mean, shift = mean.chunk(2, -1)
+            log_std = log_std + shift
+        return Gaussian(mean, log_std.clamp(min=self.min_log_std))
+
+
+@documented
+class CategoricalMLPPolicy(NetworkPolicy):
+    """The network gives the logits of `action_dim` discrete actions."""
+
+    family = Categorical
+
+    @checked
+    def __init__(
+        self,
+        obs_dim: Count,
+        action_dim: Count,
+        name: str = "policy",
+        hidden_sizes: Sizes = (32, 32),
+        hidden_nonlinearity: Nonlinearity = "tanh",
+        *,
+        output_gain: Positive = 1.0,
+        meta_batch_size: Count | None = None,
+        network: NetworkSource | None = None,
+        network_args: dict[str, Any] | None = None,
+        observation_shape: Sizes | None = None,
+    ) -> None:
+        made = self.make_network(
+            obs_dim,
+            action_dim,
+            network,
+            network_args,
+            observation_shape,
+            hidden_sizes=hidden_sizes,
+            hidden_nonlinearity=hidden_nonlinearity,
+            output_gain=output_gain,
+        )
+        super().__init__(obs_dim, action_dim, name, made, output_gain, meta_batch_size)
+
+    def head(self, params: Tensor, inputs: Tensor) -> Distribution:
+        return Categorical(self.network(params, inputs).log_softmax(-1))

@@ -1,0 +1,42 @@
+"""Policy-gradient losses. Each maps a Stage to one number per task, to be minimised."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from meta_rl.policies.stage import Stage
+
+Loss = Callable[[Stage], Tensor]
+
+
+def log_likelihood(stage: Stage) -> Tensor:
+    """−⟨A log π⟩. Its Hessian leaves out how the parameters shape the data."""
+    return -stage.mean(stage.batch.advantages * stage.log_prob)
+
+
+def likelihood_ratio(stage: Stage) -> Tensor:
+    """−⟨A ρ⟩: the same gradient, and the low-variance curvature (LVC) as its Hessian."""
+    return -stage.mean(stage.batch.advantages * stage.ratio)
+
+
+def clipped(stage: Stage, eps: float) -> Tensor:
+    """−⟨min(ρ A, clip(ρ, 1 ± ε) A)⟩"""
+    ratio, advantages = stage.ratio, stage.batch.advantages
+    return -stage.mean(torch.min(ratio * advantages, ratio.clamp(1 - eps, 1 + eps) * advantages))
+
+
+def dice(stage: Stage) -> Tensor:
+    """−⟨r̃ₜ exp(τₜ − stop(τₜ))⟩, τₜ = Σ_{j ≤ t} log π(aⱼ|sⱼ): unbiased in every derivative."""
+    log_prob = stage.log_prob
+    score = log_prob - log_prob.detach()
+    running = score.cumsum(-1)
+    tau = running - (running - score).gather(-1, stage.batch.starts)  # restart at each episode
+    return -stage.mean(stage.batch.adjusted_rewards * tau.exp())
+
+
+INNER_LOSSES: dict[str, Loss] = {
+    "log_likelihood": log_likelihood,
+    "likelihood_ratio": likelihood_ratio,
+    "dice": dice,
+}

@@ -1,0 +1,117 @@
+"""Anyone's `nn.Module` as a network."""
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from meta_rl.policies import module_checks
+from meta_rl.policies.network import checked_size, unflatten
+from meta_rl.support.errors import UserError
+from meta_rl.support.imports import import_class
+from meta_rl.support.seeding import next_seed, own_seed
+
+NetworkSource = nn.Module | type[nn.Module] | str
+
+
+class ModuleNetwork:
+    """Runs a module with other parameters than its own, which are only where training starts.
+
+    Parameters that do not require a gradient, and buffers, are `fixed`.
+    """
+
+    def __init__(
+        self,
+        source: NetworkSource,
+        arguments: Mapping[str, Any] | None,
+        input_shape: tuple[int, ...],
+        outputs: int,
+    ) -> None:
+        self.input_shape, self.outputs = input_shape, outputs
+        with own_seed(next_seed("network")):
+            self.module = _made(source, arguments or {}, input_shape, outputs)
+            self.name = type(self.module).__name__
+            module_checks.check_forward(self.module, input_shape, outputs)
+            named: dict[str, Tensor] = dict(self.module.named_parameters())
+            self.shapes = {name: tuple(p.shape) for name, p in named.items() if p.requires_grad}
+            self.size = checked_size(sum(named[name].numel() for name in self.shapes))
+            if not self.size:
+                raise UserError(f"the network {self.name} has no parameters to train")
+            named |= dict(self.module.named_buffers())
+            self.fixed = {k: value.detach() for k, value in named.items() if k not in self.shapes}
+            self._idle: list[nn.Module] = []
+            module_checks.check_pure(self.name, self.one_task, *self._trial())
+            self.vectorized = self._can_vectorize()
+
+    def initial(self, rng: np.random.Generator | None = None, output_gain: float = 1.0) -> Tensor:
+        """[size]: the module's own parameters."""
+        named = dict(self.module.named_parameters())
+        return torch.cat([named[name].detach().ravel() for name in self.shapes])
+
+    def __call__(self, params: Tensor, x: Tensor) -> Tensor:
+        """params [tasks or 1, size], x [tasks, n, inputs] -> [tasks, n, outputs]"""
+        if len(params) == 1:
+            return self.one_task(params[0], x.flatten(0, 1)).unflatten(0, x.shape[:2])
+        if self.vectorized:
+            return torch.vmap(self.one_task)(params, x)
+        return torch.stack([self.one_task(*task) for task in zip(params, x, strict=True)])
+
+    def one_task(self, params: Tensor, x: Tensor) -> Tensor:
+        """params [size], x [n, inputs] -> [n, outputs]"""
+        tensors = unflatten(params, self.shapes)
+        for name, value in self.fixed.items():
+            tensors[name] = value.to(x if value.is_floating_point() else x.device)
+        # functional_call swaps a module's parameters in place, so each thread takes its own copy.
+        try:
+            module = self._idle.pop()
+        except IndexError:
+            module = copy.deepcopy(self.module)
+        output = torch.func.functional_call(module, tensors, x.unflatten(-1, self.input_shape))
+        self._idle.append(module)
+        return output
+
+    def check_second_order(self) -> None:
+        module_checks.check_second_order(self.name, self.one_task, *self._trial())
+
+    def _trial(self) -> tuple[Tensor, Tensor]:
+        """Parameters and inputs to check with. A layer that starts at zero would hide faults."""
+        rng, params = np.random.default_rng(0), self.initial()
+        x = rng.random((module_checks.ROWS, np.prod(self.input_shape, dtype=int)))
+        moved = params + torch.tensor(rng.normal(0, 0.05, self.size)).to(params)
+        return moved, torch.tensor(x).to(params)
+
+    def _can_vectorize(self) -> bool:
+        """`vmap` cannot follow recurrent layers, or a branch on the data. Those take a loop."""
+        params, x = (torch.stack([part, part]) for part in self._trial())
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="error"):
+            params.requires_grad_()
+            torch.vmap(self.one_task)(params, x).sum().backward()
+            return True
+        return False
+
+
+def _made(
+    source: NetworkSource, arguments: Mapping[str, Any], shape: tuple[int, ...], outputs: int
+) -> nn.Module:
+    """A module of our own, on the CPU."""
+    if isinstance(source, nn.Module):
+        if arguments:
+            raise UserError("network_args are for a class, and this network is already made")
+        return copy.deepcopy(source).to("cpu", torch.get_default_dtype())
+    kind = import_class(source, nn.Module) if isinstance(source, str) else source
+    size = 0
+    with contextlib.suppress(Exception), torch.device("meta"):  # counts without spending memory
+        size = sum(p.numel() for p in kind(shape, outputs, **arguments).parameters())
+    checked_size(size)
+    try:
+        return kind(shape, outputs, **arguments).to("cpu", torch.get_default_dtype())
+    except Exception as error:  # a constructor may refuse its arguments in any way
+        raise UserError(
+            f"cannot make the network as {kind.__name__}({shape}, {outputs}, **{dict(arguments)}): "
+            f"{type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,272 @@
+"""A policy is a network, a distribution and normalisers: all that it needs to act and adapt."""
+
+import fnmatch
+import math
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from meta_rl.data.episodes import Arrays
+from meta_rl.data.samples import Processed
+from meta_rl.policies.actor import Actor, ListActor, TimeStep
+from meta_rl.policies.distributions import Categorical, Distribution
+from meta_rl.policies.inner import InnerRule
+from meta_rl.policies.modules import ModuleNetwork
+from meta_rl.policies.network import Network, unflatten
+from meta_rl.policies.normalizer import Normalizer
+from meta_rl.policies.stage import Batch, Stage
+from meta_rl.support.checks import agreed
+from meta_rl.support.errors import UserError
+from meta_rl.support.portable import Portable
+from meta_rl.support.runtime import placed
+from meta_rl.support.seeding import next_seed, stream
+from meta_rl.support.threads import thread_map
+
+
+class Policy(Portable):
+    """One flat vector `params`, and after an inner step one `adapted` row for each task.
+
+    A subclass sets `family`, and writes the `head` that makes such a distribution.
+
+    Args:
+        obs_dim: The length of a flattened observation.
+        action_dim: The length of an action, or the number of discrete actions.
+        name: A label, which ProMP's scripts give.
+        network: The function of flat parameters that `head` calls.
+        output_gain: Scales the first weights of the MLP's output layer.
+        meta_batch_size: The number of tasks, unless the sampler or the algorithm is told it.
+    """
+
+    family: type[Distribution]
+    _untrained_rule: InnerRule | None = None
+
+    def __init__(
+        self,
+        obs_dim: int,
+        action_dim: int,
+        name: str,
+        network: Network,
+        output_gain: float,
+        meta_batch_size: int | None,
+    ) -> None:
+        self.obs_dim, self.action_dim, self.name = obs_dim, action_dim, name
+        self.meta_batch_size = meta_batch_size
+        self.loaded = False
+        self.network = network
+        self.shapes = dict(network.shapes)
+        self.rng = stream(next_seed("policy"))
+        self.params = network.initial(self.rng, output_gain)  # [params]
+        self.adapted: Tensor | None = None  # [tasks, params]
+        self.inner_rule: InnerRule | None = None
+        self.obs_normalizer: Normalizer | None = None
+        self.reward_normalizer: Normalizer | None = None
+        if isinstance(network, ModuleNetwork):  # a copy must not draw its constants again
+            self._arguments[1].update(network=network.module, network_args=None)
+
+    def add_parameter(self, name: str, values: Tensor) -> None:
+        """Appends to `params`. If the network has that name already, ours is `policy/name`."""
+        self.shapes[f"policy/{name}" if name in self.shapes else name] = tuple(values.shape)
+        self.params = torch.cat([self.params, values.ravel()])
+
+    def distribution(self, params: Tensor, observations: Tensor) -> Distribution:
+        """params [tasks or 1, params], observations [tasks, n, obs] -> actions [tasks, n, ...]"""
+        return self.head(params, self.normalized(observations))
+
+    def head(self, params: Tensor, inputs: Tensor) -> Distribution:
+        """The same, from normalised observations."""
+        raise NotImplementedError
+
+    @property
+    def discrete(self) -> bool:
+        return self.family is Categorical
+
+    def task_count(self, owner: str, stated: int | None) -> int | None:
+        """The meta_batch_size of the policy and `owner`. Loaded weights suit any number."""
+        own = None if self.loaded and stated else self.meta_batch_size
+        self.meta_batch_size = agreed("meta_batch_size", **{owner: stated}, policy=own)
+        return self.meta_batch_size
+
+    def normalized(self, observations: Tensor) -> Tensor:
+        return self.obs_normalizer(observations) if self.obs_normalizer else observations
+
+    def normalizers(self) -> dict[str, Normalizer]:
+        """Those that are on, by the field of Episodes that each learns from."""
+        both = {"observations": self.obs_normalizer, "env_rewards": self.reward_normalizer}
+        return {field: normalizer for field, normalizer in both.items() if normalizer}
+
+    def tensor(self, values: ArrayLike) -> Tensor:
+        return torch.from_numpy(np.array(values)).to(self.params.dtype)
+
+    # Acting, as an Actor whose state is empty
+
+    @property
+    def observation_dtype(self) -> np.dtype[Any]:
+        return self.params.numpy().dtype
+
+    def draw_noise(self, rng: np.random.Generator, slots: int, steps: int) -> np.ndarray:
+        return self.family.draw_noise(rng, (slots, steps, self.action_dim))
+
+    def begin(self, tasks: int, slots: int) -> Any:
+        return None
+
+    def respond(
+        self, state: Any, step: TimeStep, noise: np.ndarray
+    ) -> tuple[np.ndarray, Arrays, Any]:
+        return *self.act(step.observations, noise), state
+
+    @torch.no_grad()
+    def act(self, observations: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """Actions and their distribution, from observations [tasks, n, obs] and noise like it."""
+        if self.adapted is not None and len(self.adapted) != len(observations):
+            raise UserError(
+                f"the policy is adapted to {len(self.adapted)} tasks, not {len(observations)}; "
+                "call switch_to_pre_update() first"
+            )
+        params = self.params[None] if self.adapted is None else self.adapted
+        found = self.distribution(placed(params), placed(self.tensor(observations)))
+        policy = self.family(*(field.cpu() for field in found))
+        infos = {key: value.expand(noise.shape).numpy() for key, value in policy._asdict().items()}
+        return policy.sample(self.tensor(noise)).numpy(), infos
+
+    def get_actions(self, observations: ArrayLike) -> tuple[Any, Any]:
+        """ProMP's interface: [n, obs] gives a dict of infos; [tasks, n, obs] a dict per action."""
+        batch = np.asarray(observations)
+        stacked = batch[None] if batch.ndim == 2 else batch
+        noise = self.draw_noise(self.rng, *stacked.shape[:2])
+        actions, infos = self.act(stacked, noise)
+        if batch.ndim == 2:
+            return actions[0], {key: value[0] for key, value in infos.items()}
+        return actions, [
+            [{key: value[task, i] for key, value in infos.items()} for i in range(batch.shape[1])]
+            for task in range(len(batch))
+        ]
+
+    def get_action(self, observation: ArrayLike, task: int = 0) -> tuple[Any, Arrays]:
+        tasks = 1 if self.adapted is None else len(self.adapted)
+        actions, infos = self.get_actions(np.tile(np.asarray(observation), (tasks, 1, 1)))
+        task = 0 if self.adapted is None else task
+        return actions[task][0], infos[task][0]
+
+    def likelihood_ratio(
+        self, obs: ArrayLike, actions: ArrayLike, agent_infos: Mapping[str, Any], task: int = 0
+    ) -> np.ndarray:
+        """π(a|s) / π_old(a|s) on one task's flat arrays, with its adapted parameters if any."""
+        params = self.params if self.adapted is None else self.adapted[task]
+        new = self.distribution(params[None], self.tensor(obs)[None])
+        old = self.family(*(self.tensor(agent_infos[key]) for key in self.family._fields))
+        taken = self.tensor(actions)
+        return torch.exp(new.log_prob(taken[None])[0] - old.log_prob(taken)).numpy()
+
+    # Adapting
+
+    @property
+    def trained_rule(self) -> InnerRule | None:
+        """The inner rule that these weights were trained for, if any."""
+        return None if self.inner_rule is self._untrained_rule else self.inner_rule
+
+    def set_rule(self, rule: InnerRule | None, trained: bool) -> None:
+        self.inner_rule, self._untrained_rule = rule, None if trained else rule
+
+    def stage(self, params: Tensor, samples: Processed, items: np.ndarray) -> Stage:
+        """Some of `samples`, seen through params [tasks or 1, params]."""
+        batch = Batch.of(samples, items, self.family, params.dtype)
+        params = placed(params).expand(len(batch.weights), -1)
+        return Stage(
+            params, self.distribution(params, batch.observations), batch, None, self.shapes
+        )
+
+    def adapt(self, samples: Processed, rule: InnerRule) -> None:
+        """Takes one inner step on each task, from wherever that task stands."""
+        start = self.params.expand(samples.num_items, -1) if self.adapted is None else self.adapted
+        if len(start) != samples.num_items:
+            raise UserError(f"{samples.num_items} tasks were sampled, but {len(start)} adapted")
+
+        @torch.enable_grad()
+        def step(tasks: np.ndarray) -> Tensor:
+            params = start[tasks].requires_grad_()
+            gradient = rule.gradient(self.stage(params, samples, tasks), second_order=False)
+            return rule.step(params.detach(), gradient.cpu())
+
+        self.adapted = torch.cat(thread_map(step, samples.chunks()))
+
+    def switch_to_pre_update(self) -> None:
+        self.adapted = None
+
+    # Parameters
+
+    def unflatten(self, flat: Tensor) -> OrderedDict[str, np.ndarray]:
+        parts = unflatten(flat, self.shapes)
+        return OrderedDict((name, part.numpy().copy()) for name, part in parts.items())
+
+    def get_param_values(self) -> OrderedDict[str, np.ndarray]:
+        return self.unflatten(self.params)
+
+    def set_param_values(self, values: Mapping[str, ArrayLike] | Sequence[ArrayLike]) -> None:
+        """Takes what `get_param_values` gives, or the arrays alone in that order."""
+        if isinstance(values, Mapping):
+            known = set(values) == set(self.shapes)
+            values = [values[name] for name in (self.shapes if known else values)]
+        # ProMP keeps log_std as [1, action].
+        arrays = [np.asarray(value) for value in values]
+        given, wanted = [array.shape for array in arrays], list(self.shapes.values())
+        if len(given) != len(wanted) or any(
+            shape not in (want, (1, *want)) for shape, want in zip(given, wanted, strict=True)
+        ):
+            raise UserError(f"expected parameters of shapes {wanted}, got {given}")
+        self.params = self.tensor(np.concatenate([array.ravel() for array in arrays]))
+        self.adapted = None
+
+    def mask(self, patterns: Sequence[str]) -> Tensor:
+        """[params]: 1 on the parameters whose names match one of the shell patterns, else 0."""
+        for pattern in patterns:
+            if not any(fnmatch.fnmatchcase(name, pattern) for name in self.shapes):
+                raise UserError(
+                    f"adapt_params: {pattern!r} matches no parameter of {', '.join(self.shapes)}"
+                )
+        flags = [any(fnmatch.fnmatchcase(name, p) for p in patterns) for name in self.shapes]
+        return self.tensor(np.repeat(flags, [math.prod(shape) for shape in self.shapes.values()]))
+
+    def last_layer(self) -> Tensor:
+        """[params]: 1 on the MLP's output layer and on log_std, 0 elsewhere."""
+        if not any(name.startswith("output/") for name in self.shapes):
+            raise UserError(
+                "adapt_layers=last knows only the MLP's layers: "
+                f"use adapt_params to choose among {', '.join(self.shapes)}"
+            )
+        return self.mask([name for name in self.shapes if name.startswith(("output/", "log_std"))])
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {key: getattr(self, key) for key in _OPTIONAL_PARTS}
+        parts["inner_rule"] = self.trained_rule
+        state: dict[str, Any] = {"params": dict(self.get_param_values())}
+        state |= {key: part and part.state_dict() for key, part in parts.items()}
+        if isinstance(self.network, ModuleNetwork):
+            state["fixed"] = self.network.fixed
+        return state if self.adapted is None else state | {"adapted": self.adapted.numpy()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.params = self.params.to(torch.tensor(next(iter(state["params"].values()))).dtype)
+        self.set_param_values(state["params"])
+        self.loaded = True
+        self.adapted = torch.tensor(state["adapted"]) if "adapted" in state else None
+        for key, kind in _OPTIONAL_PARTS.items():
+            setattr(self, key, state[key] and kind.from_state(state[key]))
+        if isinstance(self.network, ModuleNetwork):
+            self.network.fixed = {k: torch.as_tensor(state["fixed"][k]) for k in self.network.fixed}
+
+
+_OPTIONAL_PARTS: dict[str, Any] = {
+    "inner_rule": InnerRule,
+    "obs_normalizer": Normalizer,
+    "reward_normalizer": Normalizer,
+}
+
+
+def as_actor(policy: Any) -> Actor:
+    """The policy itself, unless it has a `get_actions` of its own to go through."""
+    return policy if type(policy).get_actions is Policy.get_actions else ListActor(policy)

@@ -1,0 +1,1 @@
+"""Tables, curves and videos of finished runs."""

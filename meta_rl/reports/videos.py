@@ -1,0 +1,110 @@
+"""`meta-rl video`: one task before and after adaptation, side by side."""
+
+import contextlib
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from meta_rl.agent import Agent
+from meta_rl.data.env_facts import has_tasks
+from meta_rl.reports.scenes import Scene, make_scene
+from meta_rl.runs.run import Run
+from meta_rl.sim.batches import layers
+from meta_rl.support import logger
+from meta_rl.support.errors import UserError, import_extra
+from meta_rl.support.files import atomic
+from meta_rl.support.seeding import seeded_globals, stream
+
+MAX_FPS = 25
+MAX_BYTES = 2 * 10**9  # of pictures
+
+
+def film(
+    run: Run, out: Path, steps: int | None = None, size: int = 320, deterministic: bool = False
+) -> list[float]:
+    """Films the last of the run's test tasks in real time. Returns each side's return."""
+    if out.suffix.lower() not in (".mp4", ".gif"):
+        raise UserError(f"{out}: a video's name ends in .mp4 or .gif")
+    imageio = import_extra("imageio.v3", "video")
+    if out.suffix.lower() == ".mp4":
+        import_extra("imageio_ffmpeg", "video")
+    scene = make_scene(run.experiment.settings, size - size % 16)  # as video codecs want
+    horizon, every = (
+        run.trainer.sampler.max_path_length,
+        int(np.ceil(1 / MAX_FPS / scene.dt - 1e-6)),
+    )
+    if horizon // every * size**2 * 8 > MAX_BYTES:
+        raise UserError(f"{horizon // every:,} frames at --size {size} are too many: lower it")
+    steps = run.default_steps if steps is None else steps
+    with logger.silenced():
+        (tester := run.tester(steps)).train()
+    task, policy = tester.tasks[-1], run.trainer.policy
+    sides = {"before adaptation" if steps else run.experiment.settings["env"]: policy.params}
+    if steps:
+        sides[f"after {steps} step{'s' * (steps > 1)}"] = tester.adapted[-1]
+    caption = _caption(task, len(tester.tasks) - 1)
+    takes = [_take(run, scene, task, params, every, deterministic) for params in sides.values()]
+
+    frames = []
+    with contextlib.closing(scene.env), scene.painter([notes for notes, _ in takes]) as paint:
+        for now in range(1, max(len(notes) for notes, _ in takes) + 1):
+            pictures = [
+                _labelled(paint(notes[:now]), f"{side}\nreturn {earned[:now][-1]:.1f}", caption)
+                for side, (notes, earned) in zip(sides, takes, strict=True)
+            ]
+            frames.append(np.hstack(pictures))
+    seconds, suffix = every * scene.dt, out.suffix.lower()
+    options = {"duration": 1000 * seconds, "loop": 0} if suffix == ".gif" else {"fps": 1 / seconds}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(out) as file:
+        file.write(imageio.imwrite("<bytes>", frames, extension=suffix, **options))
+    return [earned[-1] for _, earned in takes]
+
+
+def _take(
+    run: Run, scene: Scene, task: Any, params: Any, every: int, deterministic: bool
+) -> tuple[list[Any], list[float]]:
+    """One episode: the scene's notes, and the return so far at each. Every take starts alike."""
+    trainer, env = run.trainer, scene.env
+    for wrapper in layers(trainer.env)[0]:
+        env = wrapper.around(env)
+    if has_tasks(env):
+        env.get_wrapper_attr("set_task")(task)
+    policy = copy.deepcopy(trainer.policy)
+    policy.params, policy.rng = params, stream(trainer.sampler.seed, "video")
+    agent, total = Agent(policy, trainer.env, deterministic), 0.0
+    with seeded_globals(0):
+        observation, _ = env.reset(seed=0)
+        notes, earned = [scene.capture(observation)], [total]
+        for t in range(1, trainer.sampler.max_path_length + 1):
+            observation, reward, terminated, truncated, _ = env.step(agent(observation))
+            total += float(reward)
+            over = terminated or truncated or t == trainer.sampler.max_path_length
+            if over or t % every == 0:
+                notes.append(scene.capture(observation))
+                earned.append(total)
+            if over:
+                break
+    return notes, earned
+
+
+def _caption(task: Any, index: int) -> str:
+    """The task's own values, where they are few."""
+    if task is None:
+        return ""
+    values = next(iter(task.values())) if isinstance(task, dict) and len(task) == 1 else task
+    if isinstance(values, int | float | np.number | np.ndarray) and np.size(values) <= 3:
+        return f"task {index}: " + ", ".join(f"{value:.3g}" for value in np.ravel(values))
+    return f"task {index}"
+
+
+def _labelled(picture: Image.Image, top: str, bottom: str) -> np.ndarray:
+    pen, size = ImageDraw.Draw(picture), picture.height
+    style: dict[str, Any] = {"font_size": max(size // 16, 9), "stroke_width": 2}
+    style |= {"fill": "white", "stroke_fill": "black"}
+    pen.text((size / 30, size / 40), top, **style)
+    pen.text((size / 30, size * 0.97), bottom, anchor="ld", **style)
+    return np.asarray(picture)

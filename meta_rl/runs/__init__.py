@@ -1,0 +1,1 @@
+"""Configs, building a run from one, run folders and sweeps."""

@@ -1,0 +1,174 @@
+"""From flat config keys to a Trainer. The keys are the constructors' own arguments."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from meta_rl.baselines.base import Baseline
+from meta_rl.data.dataset import Dataset
+from meta_rl.data.env_facts import Env, has_tasks, space_sizes
+from meta_rl.data.files import load_dataset
+from meta_rl.policies.heads import MLP_DEFAULTS, GaussianMLPPolicy
+from meta_rl.policies.policy import Policy
+from meta_rl.processing.dice import DiceMAMLSampleProcessor
+from meta_rl.processing.processors import MAMLSampleProcessor, Processor, SampleProcessor
+from meta_rl.runs import catalog, notices
+from meta_rl.runs.builder import Builder, Parameters, keys_of
+from meta_rl.runs.config import Config, layered
+from meta_rl.sampling.sampler import MAMLSampler
+from meta_rl.shards.connection import check_installed
+from meta_rl.sim.wrappers import NormalizedEnv
+from meta_rl.support import logger
+from meta_rl.support.checks import Count, Natural, Width, configurable
+from meta_rl.support.errors import UserError, import_extra
+from meta_rl.support.logger import FormatNames, SnapshotMode
+from meta_rl.support.runtime import Device, Runtime
+from meta_rl.support.seeding import own_seed
+from meta_rl.trainer import Trainer
+
+FindDataset = Callable[[str, str, Env, int], Dataset]  # from a key, its value, an env, a time limit
+
+PARTS = Trainer, MAMLSampler, NormalizedEnv, GaussianMLPPolicy, MAMLSampleProcessor
+
+
+@configurable
+class RunKeys:
+    """The keys that belong to no part.
+
+    Args:
+        env: One of our families, a Gymnasium id or `module:Class`.
+        env_args: The arguments of its constructor.
+        physics: [`fast`](performance.md#fast-physics) changes the integrator of RK4 bodies.
+        algo: The algorithm: a [name](algorithms.md) or `module:Class`.
+        method: What a single-task `algo` [learns from](imitation.md), in place of the env's reward.
+        baseline: `LinearFeatureBaseline`, `LinearTimeBaseline` (which DiCE has by default),
+            `ZeroBaseline`, the critic `MLPBaseline`, or `module:Class`.
+        return_baseline: The baseline for the outer loss of `vpg-dice` and `trpo-dice`.
+        seed: The seed of every random stream.
+        threads: How many cores to use. None is all of them. It does not change the result.
+        device: Where [the policy and its update](performance.md#gpu) are computed.
+        format_strs: Which logs to keep, of `stdout`, `log`, `csv`, `json` and `tensorboard`.
+        snapshot_mode: When to pickle a snapshot.
+        snapshot_gap: The iterations between snapshots, in the `gap` modes.
+    """
+
+    env: str
+    env_args: dict[str, Any] | None = None
+    physics: Literal["published", "fast"] = "published"
+    algo: str = "promp"
+    method: str | None = None
+    baseline: str | None = None
+    return_baseline: str | None = None
+    seed: Natural = 1
+    threads: Width | None = None
+    device: Device = "cpu"
+    format_strs: FormatNames = ("log", "csv")
+    snapshot_mode: SnapshotMode = "last"
+    snapshot_gap: Count = 1
+
+
+def all_keys() -> Parameters:
+    """The keys of every built-in part."""
+    parts = [*PARTS, *catalog.BASELINES.values()]
+    parts += [named.algorithm for named in catalog.ALGORITHMS.values()]
+    parts += [part for method in catalog.METHODS.values() for part in (method, *method.parts)]
+    keys = {name: parameter for part in parts for name, parameter in keys_of(part).items()}
+    return keys | keys_of(RunKeys, wiring=())
+
+
+def _read_dataset(key: str, path: str, env: Env, horizon: int) -> Dataset:
+    return load_dataset(path, env, horizon)
+
+
+class Experiment(Builder):
+    """Checks a config and builds its objects, without writing or changing anything else."""
+
+    def __init__(self, config: Config, find_dataset: FindDataset = _read_dataset) -> None:
+        algorithm = catalog.find_algorithm(str(config.values.get("algo", "promp")))
+        if "offline_algo" in config.values:
+            raise UserError("this config is for `meta-rl offline DATASET base=CONFIG`")
+        known = all_keys() | keys_of(algorithm)
+        for key in ("baseline", "return_baseline"):
+            if ":" in str(config.values.get(key)):
+                known |= keys_of(catalog.find_baseline(str(config.values[key])))
+        super().__init__(config, known)
+        self._find_dataset, self.datasets = find_dataset, dict[str, Dataset]()
+        keys = RunKeys(**self._take(keys_of(RunKeys, wiring=())))
+        if catalog.find_method(keys.method) and keys.method and not algorithm.single_task:
+            raise UserError(f"method={keys.method} needs algo=vpg, npg, trpo or ppo")
+        runtime = Runtime.of(keys.threads, keys.device, keys.seed)
+        with runtime.active("build"), own_seed(keys.seed), logger.silenced():
+            self.trainer = self._trainer(keys, algorithm)
+        self.trainer.runtime = runtime
+
+    def _trainer(self, keys: RunKeys, algorithm: Any) -> Trainer:
+        env = catalog.make_env(keys.env, keys.env_args or {})
+        if keys.physics == "fast" and not catalog.speed_up(env):
+            del self.settings["physics"]
+        published = catalog.algorithm_settings(keys.algo, env, keys.baseline)
+        self._given = layered(published, self._given)
+        self.method = self.build(catalog.find_method(keys.method))
+        self.unfit |= set(self.method.unfit_keys)
+
+        env = self.build(NormalizedEnv, env=self.method.env(self, env))
+        policy = self._policy(env)
+        self.unfit |= {"steps_per_env"} if has_tasks(env) else set()
+        sampler = self.build(MAMLSampler, env=env, policy=policy)
+        self._given["max_path_length"] = self.settings["max_path_length"] = sampler.max_path_length
+        algo = self.build(algorithm, policy=policy)
+        processor = self.method.processor(self, self._processor(algo), env)
+        self.unfit |= {"num_inner_grad_steps"} if algo.single_task else set()
+        trainer = self.build(
+            Trainer, algo=algo, env=env, sampler=sampler, sample_processor=processor, policy=policy
+        )
+
+        if not trainer.ray_workers:
+            del self.settings["ray_address"], self.settings["worker_threads"]
+        network = f" with network={self.settings['network']}" if self.settings["network"] else ""
+        where = f"algo={keys.algo} on {keys.env}{network}"
+        self._drop_unused(where, **self.method.idle_keys(self.settings))
+        if keys.algo in catalog.ALGORITHMS and not algo.single_task:
+            self.notices += notices.misnomers(self.settings, published)
+        batch = sampler.num_tasks * sampler.rollouts_per_meta_task * sampler.schedule.steps
+        self.notices += notices.early_decay(
+            self.settings, batch * (trainer.num_inner_grad_steps + 1)
+        )
+        return trainer
+
+    def _policy(self, env: Env) -> Policy:
+        self.unfit |= set(MLP_DEFAULTS) if self._given.get("network") else {"network_args"}
+        obs_dim, action_dim = space_sizes(env)
+        return self.build(self.method.policy_class(env), obs_dim=obs_dim, action_dim=action_dim)
+
+    def _processor(self, algo: Any) -> Processor:
+        if "adjusted_rewards" not in algo.needs:
+            del self.settings["return_baseline"]
+            baseline = self._baseline("baseline", "LinearFeatureBaseline", algo.policy)
+            kind = SampleProcessor if algo.single_task else MAMLSampleProcessor
+            return self.build(kind, baseline=baseline)
+        baselines = {"baseline": self._baseline("baseline", "LinearTimeBaseline", algo.policy)}
+        if "advantages" in algo.needs:
+            baselines["return_baseline"] = self._baseline(
+                "return_baseline", "LinearFeatureBaseline", algo.policy
+            )
+        processor = self.build(DiceMAMLSampleProcessor, **baselines)
+        if "advantages" not in algo.needs:
+            del self.settings["return_baseline"], self.settings["gae_lambda"]
+        return processor
+
+    def _baseline(self, key: str, default: str, policy: Policy) -> Baseline:
+        self.settings[key] = self._given.get(key) or default
+        kind = catalog.find_baseline(self.settings[key])
+        return self.build(kind, **({"policy": policy} if kind.is_critic else {}))
+
+    def dataset(self, key: str, env: Env) -> Dataset:
+        """The data that a key names. A run folder keeps a copy of it."""
+        horizon = self.settings["max_path_length"]
+        self.datasets[key] = self._find_dataset(key, self.settings[key], env, horizon)
+        return self.datasets[key]
+
+    def check_extras(self) -> None:
+        """Those that training needs. Reading a run needs none."""
+        if "tensorboard" in self.settings["format_strs"]:
+            import_extra("tensorboard", "tensorboard")
+        if self.trainer.ray_workers:
+            check_installed()

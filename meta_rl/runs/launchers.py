@@ -1,0 +1,119 @@
+"""Training many run folders at once, here or on a Ray cluster.
+
+Each launcher takes `prepare(name)`, which gives a folder to resume and its overrides, and yields
+`(name, what went wrong or None)` as the runs end.
+"""
+
+import pickle
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import joblib
+
+from meta_rl.runs.config import Values, read_file
+from meta_rl.runs.run import Run
+from meta_rl.shards.connection import PATIENCE, check_room, connected
+from meta_rl.shards.files import Files, move_in, read_folder, write_folder
+from meta_rl.support.errors import EnvError, TrainingDiverged, UserError
+from meta_rl.support.processes import new_worker
+
+Prepare = Callable[[str], tuple[Path, Values]]
+Outcomes = Generator[tuple[str, str | None], None, None]
+SYNC_SECONDS = 30  # how much of a remote run a killed sweep can lose
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, UserError | EnvError | TrainingDiverged | OSError):
+        return str(error)
+    return "".join(traceback.format_exception(error))
+
+
+def on_this_machine(names: Sequence[str], prepare: Prepare, threads: int | None) -> Outcomes:
+    """A process for each run, so that a crash takes no other with it."""
+    cores, waiting = joblib.cpu_count(), list(names)
+    jobs = max(1, min(cores // (threads or 1), len(names)))
+    live: dict[Any, tuple[str, Any]] = {}
+    try:
+        while waiting or live:
+            while waiting and len(live) < jobs:
+                folder, keys = prepare(name := waiting.pop(0))
+                worker, keys = new_worker(), {"threads": threads or cores // jobs} | keys
+                live[worker.submit(_train, folder, keys, _script_classes(folder))] = name, worker
+            for future in wait(live, return_when=FIRST_COMPLETED).done:
+                name, worker = live.pop(future)
+                worker.shutdown(kill_workers=True)
+                yield name, _described(error) if (error := future.exception()) else None
+    finally:
+        for _, worker in live.values():
+            worker.shutdown(kill_workers=True)
+
+
+def _script_classes(folder: Path) -> bytes:
+    """Those that a run names as `__main__:Class`, by value: no other process could import them."""
+    values = map(str, read_file(folder / "params.json").values())
+    names = [value.removeprefix("__main__:") for value in values if value.startswith("__main__:")]
+    return cloudpickle.dumps({name: getattr(sys.modules["__main__"], name) for name in names})
+
+
+def _train(folder: Path, keys: Values, classes: bytes) -> None:
+    vars(sys.modules["__main__"]).update(pickle.loads(classes))
+    Run.resume(folder, keys).train()
+
+
+def on_cluster(
+    names: Sequence[str], prepare: Prepare, threads: int | None, address: str, files: Files
+) -> Outcomes:
+    """Each run's folder travels to a node, and comes back now and then and at the end."""
+    waiting, threads = list(names), threads or 1
+    live: dict[Any, tuple[str, Path]] = {}
+    with connected(address, max(joblib.cpu_count(), threads)) as ray:
+        jobs = check_room(ray, 1, threads)
+        # With max_calls=1 each run has a fresh process, and with no retries it is resumed by us.
+        train = ray.remote(num_cpus=threads, max_calls=1, max_retries=0)(_train_away)
+        patience: int | None = PATIENCE
+        while waiting or live:
+            while waiting and len(live) < jobs:
+                folder, keys = prepare(name := waiting.pop(0))
+                order = files, read_folder(folder), {"threads": threads} | keys
+                live[train.remote(*order, _script_classes(folder))] = name, folder
+            ready, _ = ray.wait(list(live), timeout=patience)
+            if not ready:
+                raise UserError(f"the cluster started no run in {PATIENCE} s: its cores are busy")
+            (stream,), patience = ready, None
+            try:
+                write_folder(live[stream][1], ray.get(next(stream)))
+            except StopIteration:
+                yield live.pop(stream)[0], None
+            except ray.exceptions.RayError as error:
+                yield live.pop(stream)[0], _described(getattr(error, "cause", error))
+
+
+def _train_away(files: Files, stored: Files, keys: Values, classes: bytes) -> Iterator[Files]:
+    yield {}  # it has been placed
+    home = move_in(files)
+    vars(sys.modules["__main__"]).update(pickle.loads(classes))
+    folder = Path(tempfile.mkdtemp(dir=home))
+    write_folder(folder, stored)
+
+    def news() -> Files:
+        changed = {k: data for k, data in read_folder(folder).items() if stored.get(k) != data}
+        stored.update(changed)
+        return changed
+
+    synced = time.monotonic()
+    try:
+        for _ in Run.resume(folder, keys).iterations():
+            if time.monotonic() - synced > SYNC_SECONDS:
+                yield news()
+                synced = time.monotonic()
+    finally:
+        yield news()  # a failed run's log comes back too
+        shutil.rmtree(home)

@@ -1,0 +1,52 @@
+"""Warnings about settings that are valid, but will not do what their user expects."""
+
+from collections.abc import Callable, Iterator
+
+from meta_rl.runs.config import Values
+
+# keys: (when they have no effect, in words and as a test of the settings)
+IDLE: dict[tuple[str, ...], tuple[str, Callable[[Values], object]]] = {
+    ("obs_alpha",): ("without normalize_obs", lambda s: not s["normalize_obs"]),
+    ("reward_alpha",): ("without normalize_reward", lambda s: not s["normalize_reward"]),
+    ("snapshot_gap",): ("in this snapshot_mode", lambda s: "gap" not in s["snapshot_mode"]),
+    ("num_shards",): ("with ray_workers", lambda s: s["ray_workers"]),
+    ("target_inner_step",): (
+        "without adaptive_inner_kl_penalty",
+        lambda s: not s["adaptive_inner_kl_penalty"],
+    ),
+    ("init_outer_kl_penalty", "adaptive_outer_kl_penalty", "target_outer_step"): (
+        "with clip_outer",
+        lambda s: s["clip_outer"],
+    ),
+    ("clip_eps", "anneal_factor"): ("without clip_outer", lambda s: s.get("clip_outer") is False),
+    ("temperature",): ("with binary weights", lambda s: s["crr_weights"] == "binary"),
+}
+
+
+def idle_keys(settings: Values, typed: set[str], others: dict[str, str]) -> Iterator[str]:
+    """`others` are keys that are known to be idle, each with the reason."""
+    for key in (key for key in settings if key in typed):
+        reasons = [why for keys, (why, holds) in IDLE.items() if key in keys and holds(settings)]
+        if reason := others.get(key) or next(iter(reasons), None):
+            yield f"{key} has no effect {reason}"
+
+
+def misnomers(settings: Values, published: Values) -> Iterator[str]:
+    """A file's own keys can turn `maml-trpo` into LVC, say."""
+    for key, default in {"inner_type": "likelihood_ratio", "exploration": False}.items():
+        if key in settings and settings[key] != published.get(key, default):
+            yield f"with {key}={settings[key]} this is not {settings['algo']}"
+
+
+def early_decay(settings: Values, steps_per_iteration: int) -> Iterator[str]:
+    """A preset's decay suits the preset's length."""
+    lengths = settings["n_itr"], (settings["max_steps"] or 0) // steps_per_iteration
+    iterations, decay = (
+        min(filter(None, lengths), default=0),
+        settings.get("learning_rate_decay", 1),
+    )
+    if decay ** min(iterations, 10**9) < 0.01:
+        yield (
+            f"learning_rate_decay={decay} leaves under 1% of the rate before the end of "
+            f"{iterations:,} iterations; {0.2 ** (1 / iterations):.6g} would leave a fifth"
+        )

@@ -1,0 +1,141 @@
+"""From config keys to a dataset, untrained models and a grid of planner settings."""
+
+import hashlib
+import itertools
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from gymnasium.spaces import Box
+from pydantic import BeforeValidator, Field
+
+from meta_rl.data.env_facts import default_horizon, space_sizes
+from meta_rl.data.files import load_dataset
+from meta_rl.offline.bodies import fall_rule
+from meta_rl.offline.crr import CRR
+from meta_rl.offline.dynamics import Ensemble
+from meta_rl.offline.learners import BehaviourCloning
+from meta_rl.offline.planner import ARCPlanner
+from meta_rl.offline.plas import PLAS
+from meta_rl.runs import catalog
+from meta_rl.runs.builder import Builder, Parameters, keys_of
+from meta_rl.runs.config import Config, Values
+from meta_rl.sim.batches import check_runnable
+from meta_rl.support.checks import Count, Natural, Width, configurable, convert, listed
+from meta_rl.support.errors import UserError
+from meta_rl.support.runtime import Runtime
+from meta_rl.support.seeding import own_seed
+
+MAX_SETTINGS = 10_000
+ACTORS = {"crr": CRR, "plas": PLAS}
+PLANNER_KEYS = keys_of(ARCPlanner)
+_lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+@configurable
+class OfflineKeys:
+    """The keys that belong to no part.
+
+    Args:
+        dataset: The command's first argument. `resume` takes it if the file has moved.
+        env: A Gymnasium id, one of our families or `module:Class`.
+        env_args: The arguments of its constructor.
+        offline_algo: How the actor and the critics are trained.
+        seed: The seed of every random stream.
+        threads: How many cores to use. None is all of them. It does not change the result.
+        max_path_length: The time limit. None takes the env's.
+        eval_episodes: The fresh episodes behind each final score.
+        search_episodes: The episodes that each setting gets in the search's first round.
+        models: Another run's folder, whose models are used again if they were trained alike.
+    """
+
+    dataset: str
+    env: str
+    env_args: dict[str, Any] | None = None
+    offline_algo: Annotated[Literal["crr", "plas"], _lower] = "crr"
+    seed: Natural = 1
+    threads: Width | None = None
+    max_path_length: Annotated[Count, Field(le=10**6)] | None = None
+    eval_episodes: Width = 10
+    search_episodes: Width = 1
+    models: str | None = None
+
+
+def all_keys() -> Parameters:
+    parts = Ensemble, BehaviourCloning, CRR, PLAS, ARCPlanner
+    keys = {name: parameter for part in parts for name, parameter in keys_of(part).items()}
+    return keys | keys_of(OfflineKeys, wiring=())
+
+
+class OfflineExperiment(Builder):
+    """Checks the config and the dataset, without training or writing anything."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config, all_keys())
+        run = self._take(keys_of(OfflineKeys, wiring=()))
+        self.runtime = Runtime.of(run["threads"], "cpu", run["seed"])
+        with own_seed(run["seed"]):
+            self._build(run)
+
+    def _build(self, run: Values) -> None:
+        self.env = env = catalog.make_env(run["env"], run["env_args"] or {})
+        check_runnable(env)
+        space = env.action_space
+        if not isinstance(space, Box) or not space.is_bounded():
+            raise UserError(f"the planner needs bounded continuous actions, not {space}")
+        self.settings["max_path_length"] = run["max_path_length"] or default_horizon(env)
+        self.fallen = None if run["env_args"] else fall_rule(run["env"])
+        if self.fallen is None:
+            self.notices.append(
+                f"no termination rule is known for {run['env']}"
+                f"{' with env_args' * bool(run['env_args'])}: imagined rollouts never end early"
+            )
+
+        obs_dim, action_dim = space_sizes(env)
+        sizes = {"obs_dim": obs_dim, "action_space": space}
+        self.stages: dict[str, Any] = {
+            "dynamics": self.build(Ensemble, obs_dim=obs_dim, action_dim=action_dim),
+            "actor": self.build(ACTORS[run["offline_algo"]], **sizes),
+            "cloning": self.build(BehaviourCloning, **sizes),
+        }
+        self.grid = self._grid()
+        self._drop_unused(f"offline_algo={run['offline_algo']}")
+
+        self.dataset = load_dataset(run["dataset"], env, self.settings["max_path_length"])
+        self.stages["dynamics"].split(self.dataset)
+        for key in ("dataset", "models"):  # so that the run resumes from any folder
+            self.settings[key] = run[key] and str(Path(run[key]).expanduser().resolve())
+        digest = hashlib.sha256()
+        for values in self.dataset.arrays().values():
+            digest.update(np.ascontiguousarray(values).data)
+        self.source = {"dataset": digest.hexdigest(), "env": [run["env"], run["env_args"] or {}]}
+
+    def _grid(self) -> list[Values]:
+        """Every combination of the planner's keys, each of which may be a list."""
+        axes = {}
+        for key, parameter in PLANNER_KEYS.items():
+            given = listed(self._given.get(key, parameter.default))
+            if not isinstance(given, list | tuple) or not given:
+                raise UserError(f"{key} needs a value, or a list of values to search")
+            axes[key] = list({convert(key, parameter.annotation, value): 0 for value in given})
+        if (count := math.prod(map(len, axes.values()))) > MAX_SETTINGS:
+            raise UserError(
+                f"{count:,} planner settings are too many: the limit is {MAX_SETTINGS:,}"
+            )
+        self.settings |= {key: axis if len(axis) > 1 else axis[0] for key, axis in axes.items()}
+        self.planner(
+            {key: max(axis) for key, axis in axes.items()}
+        )  # refuses one that is too large
+        return [
+            dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())
+        ]
+
+    def planner(self, setting: Values) -> ARCPlanner:
+        model, actor = self.stages["dynamics"], self.stages["actor"]
+        return ARCPlanner(model, actor, self.env.action_space, self.fallen, **setting)  # type: ignore[arg-type]
+
+    def recipe(self, stage: str) -> Values:
+        """All that a stage's trained weights depend on."""
+        keys = ["seed", *keys_of(type(self.stages[stage]))]
+        return self.source | {key: self.settings[key] for key in keys}

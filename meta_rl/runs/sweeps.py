@@ -1,0 +1,204 @@
+"""A grid of runs, a folder each."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import math
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sized
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from meta_rl.runs import config, folders, launchers
+from meta_rl.runs.config import LENGTH_KEYS, Values
+from meta_rl.runs.experiment import Experiment
+from meta_rl.runs.run import RESUME_KEYS, Run, find_dataset, stored_experiment
+from meta_rl.shards.files import users_files
+from meta_rl.support import checkpoint
+from meta_rl.support.errors import UserError
+from meta_rl.support.files import locked, write_text
+from meta_rl.support.formats import Row, read_log, write_csv
+
+MAX_RUNS = 10_000
+RECORD = "sweep.json"
+IDENTITY = {"env", "algo", "method"}  # if one of these differs, it is another study
+
+
+def folder_name(keys: Values) -> str:
+    """Safe as one part of a path, whatever the values hold."""
+    name = ",".join(f"{key}={_text(value)}" for key, value in keys.items())
+    name = quote(name, safe="=,+")
+    digest = hashlib.sha256(name.encode()).hexdigest()[:10]
+    return name if len(name) < 200 else f"{name[:180]}-{digest}"
+
+
+def _text(value: Any) -> str:
+    return "+".join(map(_text, value)) if isinstance(value, list) else str(value)
+
+
+def _as_choices(values: Any) -> Any:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    return values if isinstance(values, Sized) else list(values)
+
+
+def _likeness(a: Values, b: Values) -> int:
+    return sum(repr(a[key]) == repr(b[key]) for key in a)
+
+
+def _settings(experiment: Experiment) -> Values:
+    return json.loads(experiment.to_json())
+
+
+def _stored_settings(folder: Path) -> Values:
+    """With the defaults of the keys that have been added since it was stored."""
+    return _settings(stored_experiment(folders.stored_config(folder, {"device": "cpu"}), folder))
+
+
+class Sweep:
+    """Checks every run before any starts. A key goes only to the runs that have a use for it.
+
+    A sweep that has begun keeps the settings that it began with, whatever its preset says now.
+
+    Args:
+        source: A preset's name, or a YAML or JSON file.
+        choices: For each key, a list of the values to try, or one value.
+        out: The folder that gets a folder for each run.
+    """
+
+    def __init__(self, source: str | Path, choices: Mapping[str, Any], out: str | Path) -> None:
+        choices = {key: _as_choices(values) for key, values in choices.items()}
+        if not 0 < (count := math.prod(map(len, choices.values()))) <= MAX_RUNS:
+            raise UserError(f"a sweep has from 1 to {MAX_RUNS:,} runs, not {count:,}")
+        for key, values in choices.items():
+            if len(set(map(repr, values))) < len(values):
+                raise UserError(f"{key} has a choice twice; a list takes brackets, as in [64,64]")
+        self.source, self.choices, self.out = source, choices, Path(out)
+        self.runs: dict[str, Values] = {}  # each folder's name, and its keys
+        self.unfinished: dict[str, Values] = {}  # and the keys to resume it with
+        self._configs: dict[str, config.Config] = {}
+        self.notices: list[str] = []
+        self.models: set[Any] = set()
+        self.threads: int | None = None
+        grid = [
+            dict(zip(choices, row, strict=True)) for row in itertools.product(*choices.values())
+        ]
+        self._begun: list[tuple[Values, Values]] = []  # a run's keys, and what has changed since
+        for check in (self._note_changes, self._add) if self._is_ours() else (self._add,):
+            for keys in grid:
+                try:
+                    check(keys)
+                except UserError as error:
+                    varied = " ".join(f"{k}={v}" for k, v in keys.items() if len(choices[k]) > 1)
+                    raise UserError(f"{varied}: {error}" if varied else str(error)) from None
+        if idle := [key for key in choices if not any(key in keys for keys in self.runs.values())]:
+            raise UserError(f"{', '.join(idle)} applies to none of these runs")
+
+    @property
+    def _command(self) -> Values:
+        fixed = sorted(self.choices.keys() - RESUME_KEYS - {"seed"})
+        return {"source": Path(self.source).name, "keys": fixed}
+
+    def _is_ours(self) -> bool:
+        """Whether `out` holds runs of this command. The first release did not record it."""
+        record = self.out / RECORD
+        return config.read_file(record) == self._command if record.exists() else self.out.exists()
+
+    def _experiment(self, keys: Values, kept: Values) -> Experiment:
+        given = config.load(self.source, keys)
+        return Experiment(config.Config(given.values | kept, notices=given.notices), find_dataset)
+
+    def _name(self, keys: Values, settings: Values) -> str:
+        varied = {k: v for k, v in keys.items() if k in settings and len(self.choices[k]) > 1}
+        varied.pop("seed", None)
+        return folder_name(config.Config(varied).values | {"seed": settings["seed"]})
+
+    def _note_changes(self, keys: Values) -> None:
+        """Finds where a run that has begun differs from what its preset gives today."""
+        today = _settings(self._experiment(keys, {}))
+        if not (folder := self.out / self._name(keys, today)).exists():
+            return
+        given, stored = config.load(self.source, keys), _stored_settings(folder)
+        asked = given.values.keys() - given.from_presets
+        asked |= IDENTITY | (LENGTH_KEYS if asked & LENGTH_KEYS else set())
+        free = stored.keys() - asked - (RESUME_KEYS - LENGTH_KEYS)
+        self._begun.append((keys, {k: stored[k] for k in free if stored[k] != today.get(k)}))
+
+    def _kept(self, keys: Values) -> Values:
+        """The earlier values that a run needs: its own, or else those of the runs most like it."""
+        kept: Values = {}
+        for other, changes in sorted(self._begun, key=lambda run: _likeness(run[0], keys)):
+            kept = changes if repr(other) == repr(keys) else kept | changes
+        return kept
+
+    def _add(self, keys: Values) -> None:
+        experiment = self._experiment(keys, kept := self._kept(keys))
+        experiment.check_extras()
+        settings, notices = _settings(experiment), experiment.notices
+        if settings["ray_workers"]:
+            raise UserError("a sweep spreads whole runs: leave ray_workers out, and use --ray")
+        name = self._name(keys, settings)
+        self.runs[name] = {key: value for key, value in keys.items() if key in settings}
+        self._configs[name] = config.Config(settings)
+        if kept:
+            notices.append(f"keeping the {', '.join(sorted(kept))} that this sweep began with")
+        self.notices += [notice for notice in notices if notice not in self.notices]
+        self.models.add(getattr(experiment.trainer.env.unwrapped, "model_file", None))
+        self.threads = max(self.threads or 0, settings["threads"] or 0) or None
+        folder, trainer = self.out / name, experiment.trainer
+        if folder.exists():
+            stored = _stored_settings(folder)
+            fixed = (stored.keys() | settings.keys()) - RESUME_KEYS
+            if changed := sorted(key for key in fixed if stored.get(key) != settings.get(key)):
+                raise UserError(
+                    f"{folder} holds a run with another {changed[0]}: use another --out"
+                )
+            if (folder / checkpoint.NAME).exists():
+                with contextlib.suppress(UserError):  # it will be that run's failure
+                    checkpoint.restore(folder / checkpoint.NAME, trainer)
+        if trainer.progress < 1 or not folder.exists():
+            self.unfinished[name] = {k: settings[k] for k in LENGTH_KEYS | {"parallel"}}
+
+    def _prepare(self, name: str) -> tuple[Path, Values]:
+        folder, partial = self.out / name, self.out / ".partial"
+        if not folder.exists():  # it appears whole or not at all, so a killed sweep leaves no stub
+            shutil.rmtree(partial, ignore_errors=True)
+            Run.start(Experiment(self._configs[name], find_dataset), partial).folder.rename(folder)
+        return folder, self.unfinished[name]
+
+    def run(
+        self, ray: str | None = None, report: Callable[[str, str | None], None] = lambda *_: None
+    ) -> list[Row]:
+        """Trains what is unfinished. Returns a row for each run, also written to `sweep.csv`."""
+        self.out.mkdir(parents=True, exist_ok=True)
+        work, failed = (list(self.unfinished), self._prepare, self.threads), set()
+        if ray and self.unfinished:
+            outcomes = launchers.on_cluster(*work, ray, users_files(self.models))
+        else:
+            outcomes = launchers.on_this_machine(*work)
+        with locked(self.out), contextlib.closing(outcomes):
+            write_text(self.out / RECORD, json.dumps(self._command) + "\n")
+            for name, error in outcomes:
+                if error:
+                    failed.add(name)
+                    with (self.out / name / "log.txt").open("a", encoding="utf-8") as log:
+                        log.write(f"Failed: {error}\n")
+                report(name, error and f"failed: {error.strip().splitlines()[-1]}")
+            rows = [self._row(name, name in failed) for name in self.runs]
+            write_csv(self.out / "sweep.csv", rows)
+        return rows
+
+    def _row(self, name: str, failed: bool) -> Row:
+        path = self.out / name / "progress.csv"
+        last = (read_log(path) if path.exists() else [])[-1:]
+        row: Row = {"run": name, "status": "failed" if failed else "finished"}
+        for figures in last:
+            row["steps"] = int(figures["n_timesteps"])
+            for key, value in figures.items():
+                if key.endswith("-AverageReturn") and value:
+                    row[key.removesuffix("-AverageReturn").replace("Step_", "return ")] = float(
+                        value
+                    )
+        return row

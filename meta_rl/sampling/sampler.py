@@ -1,0 +1,216 @@
+"""The sampler: one policy call and one env call advance every episode."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from meta_rl.data.env_facts import Env, default_horizon, env_name, has_tasks, space_sizes
+from meta_rl.data.episodes import Arrays, Ending, Episodes
+from meta_rl.policies.normalizer import Normalizer
+from meta_rl.policies.policy import Policy, as_actor
+from meta_rl.sampling.collector import Collector
+from meta_rl.sampling.schedules import FixedSteps, Schedule, WholeEpisodes
+from meta_rl.sim.batches import check_runnable, make_batch
+from meta_rl.sim.protocol import EnvBatch, check_policy, draw_tasks
+from meta_rl.sim.wrappers import NormalizedEnv
+from meta_rl.support import logger
+from meta_rl.support.checks import Count, agreed, checked
+from meta_rl.support.errors import UserError
+from meta_rl.support.runtime import get_threads
+from meta_rl.support.seeding import next_seed, stream
+from meta_rl.support.stats import Moments
+from meta_rl.support.threads import serial_kernels
+
+MAX_EPISODES = 10**6  # in one batch
+MAX_VALUES = 10**9  # observations, actions and adapted parameters in one batch: 4 GB
+
+
+class MAMLSampler:
+    """Exactly `rollouts_per_meta_task` whole episodes of each task.
+
+    Args:
+        env: A Gymnasium env, perhaps inside `normalize`.
+        policy: One of our policies, or anything that has ProMP's `get_actions`.
+        rollouts_per_meta_task: The episodes of each task in a batch.
+        meta_batch_size: The tasks in an iteration. With one task, the copies of the env.
+        max_path_length: The time limit. None takes the env's.
+        envs_per_task: How many of a task's episodes run at once. It does not change the result.
+        parallel: Whether an env that is not batched runs in worker processes. It does not change
+            the result.
+        steps_per_env: The steps that each copy takes in a batch, starting a new episode when one
+            ends and carrying an open one over. None takes whole episodes.
+    """
+
+    @checked
+    def __init__(
+        self,
+        env: Any,
+        policy: Any,
+        rollouts_per_meta_task: Count,
+        meta_batch_size: Count | None = None,
+        max_path_length: Count | None = None,
+        envs_per_task: Count | None = None,
+        parallel: bool = False,
+        *,
+        steps_per_env: Count | None = None,
+    ) -> None:
+        check_runnable(env)
+        if steps_per_env and has_tasks(env):
+            raise UserError(
+                f"{env_name(env)} gets new tasks each iteration, so it needs whole episodes: "
+                "set steps_per_env=null"
+            )
+        if steps_per_env and (envs_per_task or rollouts_per_meta_task) < rollouts_per_meta_task:
+            raise UserError("with steps_per_env all slots run at once: leave envs_per_task out")
+        self.steps_per_env, self.deterministic = steps_per_env, False
+        self.carry: Arrays | None = None  # the open episodes, between batches
+        self.env, self.policy, self.parallel = env, policy, parallel
+        self.meta_batch_size, self.stated_path_length = meta_batch_size, max_path_length
+        self.rollouts_per_meta_task = rollouts_per_meta_task
+        self.envs_per_task = min(envs_per_task or rollouts_per_meta_task, rollouts_per_meta_task)
+        self.obs_dim, self.action_dim = space_sizes(env)
+        self.seed, self.purpose = next_seed("sampler"), "train"
+        self.itr, self.batches, self.first_task = -1, 0, 0  # the rest of the streams' key
+        self.tasks: list[Any] | None = None
+        self.figures: logger.Figures = {}  # of the latest batch
+        if isinstance(policy, Policy):
+            check_policy(env, policy.obs_dim, policy.action_dim, policy.discrete)
+            self.meta_batch_size = policy.task_count("sampler", meta_batch_size)
+        if isinstance(env, NormalizedEnv) and (env.normalize_obs or env.normalize_reward):
+            if not isinstance(policy, Policy):
+                raise UserError("normalize_obs and normalize_reward need one of our policies")
+            if env.normalize_obs:
+                policy.obs_normalizer = policy.obs_normalizer or Normalizer(env.obs_alpha)
+            if env.normalize_reward:
+                policy.reward_normalizer = policy.reward_normalizer or Normalizer(env.reward_alpha)
+
+    @property
+    def num_tasks(self) -> int:
+        self.meta_batch_size = self.meta_batch_size or getattr(self.policy, "meta_batch_size", None)
+        if self.meta_batch_size is None:
+            raise UserError("give meta_batch_size to the sampler, the policy or the algorithm")
+        return self.meta_batch_size
+
+    @property
+    def max_path_length(self) -> int:
+        return self.stated_path_length or default_horizon(self.env)
+
+    @property
+    def schedule(self) -> Schedule:
+        if self.steps_per_env:
+            return FixedSteps(self.steps_per_env)
+        return WholeEpisodes(self.max_path_length, self.envs_per_task)
+
+    def join(self, env: Env, algo: Any, processor: Any) -> None:
+        """Settles what a trainer's parts must agree on."""
+        if env.unwrapped is not self.env.unwrapped:
+            raise UserError("the env given is not the sampler's: make the sampler with that env")
+        self.meta_batch_size = agreed(
+            "meta_batch_size", sampler=self.meta_batch_size, algorithm=algo.meta_batch_size
+        )
+        self.stated_path_length = agreed(
+            "max_path_length",
+            sampler=self.stated_path_length,
+            algorithm=getattr(algo, "max_path_length", None),
+            processor=getattr(processor, "max_path_length", None),
+        )
+        self.check_size()
+
+    def check_size(self) -> None:
+        episodes = self.num_tasks * self.rollouts_per_meta_task
+        per_step = self.obs_dim + 3 * self.action_dim
+        adapted = self.num_tasks * len(getattr(self.policy, "params", ()))
+        values = episodes * self.schedule.steps * per_step + adapted
+        if episodes > MAX_EPISODES or values > MAX_VALUES:
+            raise UserError(
+                f"a batch of {episodes:,} episodes × {self.schedule.steps:,} steps is too large: "
+                f"the limits are {MAX_EPISODES:,} episodes and {MAX_VALUES:,} stored numbers"
+            )
+
+    @cached_property
+    def envs(self) -> EnvBatch:
+        self.check_size()
+        size = self.num_tasks * self.envs_per_task
+        return make_batch(self.env, size, get_threads(), self.parallel)
+
+    def draw_tasks(self, itr: int, fixed: Any = None) -> list[Any]:
+        """That iteration's tasks, or the `fixed` one in every place."""
+        self.check_size()
+        if fixed is not None:
+            return [fixed] * self.num_tasks
+        return draw_tasks(self.env, self.num_tasks, stream(self.seed, self.purpose, "tasks", itr))
+
+    def update_tasks(self) -> None:
+        self.set_tasks(self.draw_tasks(self.itr + 1))
+
+    def set_tasks(self, tasks: Sequence[Any], itr: int | None = None) -> None:
+        """Begins the next iteration, or iteration `itr`, on these tasks."""
+        if len(tasks) != self.num_tasks:
+            raise UserError(f"expected {self.num_tasks} tasks, got {len(tasks)}")
+        self.tasks, self.itr, self.batches = list(tasks), self.itr + 1 if itr is None else itr, 0
+        self.envs.set_tasks(self.tasks)
+
+    def obtain_samples(self, log: bool = False, log_prefix: str = "") -> Episodes:
+        if self.tasks is None:
+            self.update_tasks()
+        key = (self.seed, self.purpose, self.itr, self.batches)
+        rngs = [stream(*key, self.first_task + task) for task in range(self.num_tasks)]
+        self.batches += 1
+        schedule, actor = self.schedule, as_actor(self.policy)
+        sizes = self.rollouts_per_meta_task, schedule.steps, self.max_path_length
+        with serial_kernels():
+            collector = Collector(self.env, self.envs, actor, rngs, *sizes, self.deterministic)
+            self.carry = schedule.play(collector, self.carry)
+            episodes = collector.episodes(self._reward_scale)
+        seconds = {name: Moments.of(np.array([value])) for name, value in collector.seconds.items()}
+        own = schedule.figures(self.env, episodes, self.carry)
+        self.figures = episode_figures(episodes) | own | seconds
+        if log:
+            logger.log_figures(seconds, log_prefix)
+        return episodes
+
+    @property
+    def _reward_scale(self) -> float:
+        scale = self.env.scale_reward if isinstance(self.env, NormalizedEnv) else 1.0
+        normalizer = getattr(self.policy, "reward_normalizer", None)
+        return scale / normalizer.std if normalizer else scale
+
+    def share(self, first: int, count: int, policy: Policy) -> Self:
+        """A sampler of its own for `count` tasks, which gives them what this one would."""
+        other = copy.copy(self)
+        other.first_task, other.meta_batch_size, other.tasks = first, count, None
+        other.policy = copy.deepcopy(policy)
+        return other
+
+    def for_purpose(
+        self, purpose: str, count: int | None = None, policy: Policy | None = None
+    ) -> Self:
+        """A sampler of whole episodes with a copy of the policy, on streams that training lacks."""
+        other = self.share(0, count or self.num_tasks, policy or self.policy)
+        other.purpose, other.itr, other.steps_per_env = purpose, -1, None
+        return other
+
+    def close(self) -> None:
+        if "envs" in vars(self):
+            vars(self).pop("envs").close()
+            self.tasks = self.carry = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {key: value for key, value in vars(self).items() if key != "envs"}
+        return state | {"tasks": None, "carry": None}
+
+
+def episode_figures(episodes: Episodes) -> logger.Figures:
+    figures = {
+        "{}Return": Moments.of(episodes.row_sums(episodes.env_rewards)[episodes.whole]),
+        "NumTrajs": int((episodes.endings != Ending.CUT).sum()),
+        "AveragePathLength": Moments.of(episodes.lengths[episodes.whole]),
+        "NumDiverged": int((episodes.endings == Ending.DIVERGED).sum()),
+    }
+    if "log_std" in episodes.agent_infos:
+        totals = episodes.row_sums(np.exp(episodes.agent_infos["log_std"]).astype(float))
+        figures["AveragePolicyStd"] = Moments.of((totals.T / episodes.lengths).T.ravel())
+    return figures

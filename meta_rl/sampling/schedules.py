@@ -1,0 +1,97 @@
+"""Schedules say when each slot of a batch begins an episode, and when it stops."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from meta_rl.data.env_facts import Env
+from meta_rl.data.episodes import Arrays, Episodes
+from meta_rl.sampling.collector import Collector
+from meta_rl.sim.batches import diagnose
+from meta_rl.support.logger import Figures
+from meta_rl.support.stats import Moments
+
+
+class Schedule(Protocol):
+    """The carry is what runs on from one batch into the next. Its arrays are [slots, ...]."""
+
+    @property
+    def steps(self) -> int:
+        """The most steps that a slot takes in one batch."""
+
+    def play(self, collector: Collector, carry: Arrays | None) -> Arrays | None:
+        """Fills the collector, and returns the next carry."""
+
+    def figures(self, env: Env, episodes: Episodes, carry: Any) -> Figures:
+        """What to log about the batch, beyond what its episodes alone show."""
+
+
+@dataclass(frozen=True)
+class WholeEpisodes:
+    """One episode in each slot. A task's slots take turns on its `envs_per_task` copies."""
+
+    steps: int
+    envs_per_task: int
+
+    def play(self, collector: Collector, carry: Arrays | None) -> None:
+        starts = collector.draw_starts(1)[:, 0]
+        task, episode = np.divmod(np.arange(collector.size), collector.grid[1])
+        turn, seat = np.divmod(episode, self.envs_per_task)
+        sims = task * self.envs_per_task + seat
+        for current in range(turn.max() + 1):
+            live = np.flatnonzero(turn == current)
+            collector.reset(live, sims[live], starts[live])
+            for t in range(self.steps):
+                live = live[~collector.step(t, live, sims[live])]
+                if not len(live):
+                    break
+
+    def figures(self, env: Env, episodes: Episodes, carry: Any) -> Figures:
+        return diagnose(env, episodes)
+
+
+@dataclass(frozen=True)
+class FixedSteps:
+    """Every slot takes `steps` steps, begins a new episode when one ends, and carries the last."""
+
+    steps: int
+
+    def play(self, collector: Collector, carry: Arrays | None) -> Arrays:
+        starts = collector.draw_starts(self.steps + 1)
+        slots, envs = np.arange(collector.size), collector.envs
+        if carry is None or "envs" in carry:  # otherwise the envs have simply been left running
+            collector.reset(slots, slots, starts[:, 0])
+        totals = np.zeros((3, len(slots)))
+        if carry is not None:
+            collector.observations[:], collector.times[:] = carry["observations"], carry["times"]
+            totals[:] = carry["earned"], carry["returns"], carry["lengths"]
+            if "envs" in carry:
+                envs.set_state(carry["envs"])
+        earned, returns, lengths = totals  # so far; and of each slot's latest whole episode
+        for t in range(self.steps):
+            ended = slots[collector.step(t, slots, slots)]
+            earned += collector.rewards
+            if len(ended):
+                returns[ended], lengths[ended] = earned[ended], collector.times[ended]
+                earned[ended] = 0
+                collector.reset(ended, ended, starts[ended, t + 1])
+        carry = {"observations": collector.observations, "times": collector.times}
+        carry |= {"earned": earned, "returns": returns, "lengths": lengths}
+        state = envs.get_state()
+        return carry if state is None else carry | {"envs": state}
+
+    def figures(self, env: Env, episodes: Episodes, carry: Any) -> Figures:
+        """Those of each slot's latest whole episode, since a batch may see none of them end."""
+        whole = carry["lengths"] > 0
+        return {
+            "{}Return": Moments.of(carry["returns"][whole]),
+            "AveragePathLength": Moments.of(carry["lengths"][whole]),
+        }
+
+
+def join_carries(parts: list[Any]) -> Arrays | None:
+    """All shards' carries as one, if they are enough to restore the envs from."""
+    if not all(part and "envs" in part for part in parts):
+        return None
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}

@@ -1,0 +1,1 @@
+"""Errors, checks, seeding, threads, files and logs: nothing here knows about RL."""

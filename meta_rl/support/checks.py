@@ -1,0 +1,114 @@
+"""Argument types with their ranges. A constructor's signature is also its config schema."""
+
+import dataclasses
+import functools
+import inspect
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, dataclass_transform
+
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from meta_rl.support.docstrings import documented
+from meta_rl.support.errors import UserError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _Required:
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+# The default of an argument that must be given, where ProMP puts it after an optional one.
+REQUIRED: Any = _Required()
+
+
+def _no_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def listed(value: Any) -> Any:
+    """Lets `64,64`, `(64, 64)` and `64` stand for lists."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.strip("()").split(",") if item.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+_number = BeforeValidator(_no_bool)
+Count = Annotated[int, Field(gt=0), _number]
+Natural = Annotated[int, Field(ge=0), _number]
+Real = Annotated[float, Field(allow_inf_nan=False), _number]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _number]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _number]
+Fraction = Annotated[float, Field(ge=0, le=1), _number]
+Decay = Annotated[float, Field(gt=0, le=1), _number]
+InnerSteps = Annotated[int, Field(ge=0, le=1000), _number]
+Width = Annotated[int, Field(gt=0, le=8192), _number]
+if TYPE_CHECKING:  # callers may give lists, which become tuples
+    Sizes = Sequence[int]
+    Rates = Sequence[float]
+    Names = Sequence[str]
+else:
+    Sizes = Annotated[tuple[Width, ...], Field(max_length=16), BeforeValidator(listed)]
+    Rates = Annotated[tuple[NonNegative, ...], Field(min_length=1), BeforeValidator(listed)]
+    Names = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(listed)]
+
+
+@functools.cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(tuple[annotation], config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def convert(name: str, annotation: Any, value: Any) -> Any:
+    """`value` as the annotated type, or a UserError that names the argument."""
+    if annotation is inspect.Parameter.empty:
+        return value
+    try:
+        return _adapter(annotation).validate_python((value,))[0]
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        reason = reason[0].lower() + reason[1:]
+        raise UserError(f"{name}={reprlib.repr(value)}: {reason}") from None
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Converts and range-checks a function's arguments by their annotations."""
+    signature = inspect.signature(function)
+    required = [name for name, p in signature.parameters.items() if p.default is REQUIRED]
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = signature.bind(*args, **kwargs)
+        if missing := [name for name in required if name not in bound.arguments]:
+            raise TypeError(f"missing a required argument: {missing[0]!r}")
+        for name, value in bound.arguments.items():
+            bound.arguments[name] = convert(name, signature.parameters[name].annotation, value)
+        return function(*bound.args, **bound.kwargs)
+
+    return wrapper
+
+
+@dataclass_transform(eq_default=False)
+def configurable(cls: type[R]) -> type[R]:
+    """A dataclass whose fields are checked arguments. A subclass's signature lists them all."""
+    cls = dataclasses.dataclass(eq=False, repr=False)(cls)
+    cls.__init__ = checked(cls.__init__)  # type: ignore[method-assign]
+    return documented(cls)
+
+
+def passed_on(arguments: dict[str, Any], *but: str) -> dict[str, Any]:
+    """A constructor's `locals()`, as the keywords for its base class's."""
+    return {k: value for k, value in arguments.items() if k not in ("self", "__class__", *but)}
+
+
+def agreed(name: str, **counts: int | None) -> int | None:
+    """The one value that several objects were given for `name`, or None if none was."""
+    stated = {owner: count for owner, count in counts.items() if count is not None}
+    if len(set(stated.values())) > 1:
+        claims = ", ".join(f"the {owner} has {count}" for owner, count in stated.items())
+        raise UserError(f"{name} disagrees: {claims}")
+    return next(iter(stated.values()), None)

@@ -1,0 +1,42 @@
+"""Writing a file so that a crash leaves either the old one or the new one, and locks."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import filelock
+
+from meta_rl.support.errors import UserError
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """A binary file that replaces `path` once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:  # a full disk names no file, and the others name the partial one
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode())
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(folder / ".lock", thread_local=False).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(f"another command is using {folder}") from None
+    with lock:
+        yield

@@ -1,0 +1,175 @@
+"""The places that a log row can go."""
+
+import csv
+import io
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from meta_rl.support.errors import import_extra
+from meta_rl.support.files import write_text
+
+Row = dict[str, Any]
+
+
+class Format:
+    """Continues what `folder` holds, keeping its first `keep` rows (None: all of them)."""
+
+    def __init__(self, folder: Path, keep: int | None) -> None:
+        self.folder = folder
+
+    def write(self, row: Row) -> None:
+        """Adds one row."""
+
+    def count(self) -> int:
+        """How many rows there are, where the format can tell."""
+        return 0
+
+    def amend(self, more: Row) -> None:
+        """Adds cells to the last row."""
+        self.write(more)
+
+    def say(self, message: str) -> None:
+        """Adds a line of prose, where the format has a place for it."""
+
+    def close(self) -> None:
+        """Releases anything held open."""
+
+
+def _append(path: Path, text: str) -> None:
+    with path.open("a", encoding="utf-8", newline="") as file:
+        file.write(text)
+
+
+class Stdout(Format):
+    def write(self, row: Row) -> None:
+        width = max(map(len, row))
+        cells = {key: f"{v:.6g}" if isinstance(v, float) else v for key, v in row.items()}
+        self.say("".join(f"{key:<{width}}  {cell}\n" for key, cell in cells.items()))
+
+    def say(self, message: str) -> None:
+        print(message, flush=True)
+
+
+class Text(Stdout):
+    def say(self, message: str) -> None:
+        _append(self.folder / "log.txt", message + "\n")
+
+
+def as_text(cell: Any) -> Any:
+    """Keeps a spreadsheet from reading a user's text as a formula."""
+    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return "'" + cell if risky else cell
+
+
+def csv_text(rows: list[Row], columns: list[str], header: bool = True) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    if header:
+        writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _as_texts(row: Row) -> Row:
+    return {as_text(key): as_text(cell) for key, cell in row.items()}
+
+
+def write_csv(path: Path, rows: list[Row]) -> None:
+    rows = [_as_texts(row) for row in rows]
+    write_text(path, csv_text(rows, list({key: None for row in rows for key in row})))
+
+
+def read_csv(path: Path) -> list[Row]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_log(path: Path) -> list[Row]:
+    """The whole rows of a log that may still be growing."""
+    return [row for row in read_csv(path) if None not in row.values()]
+
+
+class Csv(Format):
+    """Columns keep the order in which they first appeared; the header grows when needed."""
+
+    def __init__(self, folder: Path, keep: int | None) -> None:
+        self.path = folder / "progress.csv"
+        if self.path.exists():
+            self._rewrite(read_csv(self.path)[:keep])
+
+    def _rewrite(self, rows: list[Row]) -> None:
+        columns = list({key: None for row in rows for key in row if key is not None})
+        write_text(self.path, csv_text(rows, columns, header=bool(rows)))
+
+    def write(self, row: Row) -> None:
+        row = _as_texts(row)
+        with self.path.open("a+", encoding="utf-8", newline="") as file:
+            file.seek(0)  # another log may have added columns since
+            columns = next(csv.reader(file), [])
+        if set(row) <= set(columns):
+            _append(self.path, csv_text([row], columns, header=False))
+        else:
+            self._rewrite([*read_csv(self.path), row])
+
+    def count(self) -> int:
+        return len(read_csv(self.path)) if self.path.exists() else 0
+
+    def amend(self, more: Row) -> None:
+        *rows, last = read_csv(self.path)
+        self._rewrite([*rows, last | _as_texts(more)])
+
+
+class Json(Format):
+    """One object a line."""
+
+    def __init__(self, folder: Path, keep: int | None) -> None:
+        self.path = folder / "progress.json"
+        if self.path.exists():
+            write_text(self.path, "".join(self.path.read_text().splitlines(True)[:keep]))
+
+    def write(self, row: Row) -> None:
+        _append(self.path, _json_line(row))
+
+    def count(self) -> int:
+        return self.path.read_text().count("\n") if self.path.exists() else 0
+
+    def amend(self, more: Row) -> None:
+        *lines, last = self.path.read_text().splitlines(True)
+        write_text(self.path, "".join(lines) + _json_line(json.loads(last) | more))
+
+
+def _json_line(row: Row) -> str:
+    cells = {
+        k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
+    }
+    return json.dumps(cells, default=str) + "\n"
+
+
+class TensorBoard(Format):
+    def __init__(self, folder: Path, keep: int | None) -> None:
+        import_extra("tensorboard", "tensorboard")
+        from torch.utils.tensorboard import SummaryWriter
+
+        self.rows = keep or 0
+        self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=keep)
+
+    def write(self, row: Row) -> None:
+        self.rows += 1
+        self.amend(row)
+
+    def count(self) -> int:
+        return self.rows
+
+    def amend(self, more: Row) -> None:
+        for key, value in more.items():
+            if isinstance(value, int | float):
+                self.writer.add_scalar(key, value, self.rows - 1)
+        self.writer.flush()
+
+    def close(self) -> None:
+        self.writer.close()
+
+
+FORMATS = {"stdout": Stdout, "log": Text, "csv": Csv, "json": Json, "tensorboard": TensorBoard}

@@ -1,0 +1,40 @@
+"""Users' classes, named as `module:Class`."""
+
+import importlib
+import inspect
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from meta_rl.support.errors import UserError, unknown
+
+
+def import_module_of(name: str) -> ModuleType:
+    """The module before the colon, looked for in the current folder too."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(name.partition(":")[0].removesuffix(".py"))
+    except (ImportError, SyntaxError, TypeError, ValueError) as error:
+        raise UserError(f"cannot import {name} from {Path.cwd()}: {error}") from None
+
+
+def import_class(name: str, base: type) -> Any:
+    """The class that `module:Class` names, which must extend `base`."""
+    module, class_name = import_module_of(name), name.partition(":")[2]
+    classes = {k: v for k, v in vars(module).items() if inspect.isclass(v) and issubclass(v, base)}
+    if class_name in classes:
+        return classes[class_name]
+    if hasattr(module, class_name) or not classes:
+        raise UserError(f"{name} must be a subclass of {base.__module__}.{base.__name__}")
+    raise unknown(f"class in {module.__name__}", class_name, classes)
+
+
+def name_of(cls: type) -> str:
+    """The `module:Class` that leads back to this class."""
+    if getattr(sys.modules.get(cls.__module__), cls.__name__, None) is not cls:
+        raise UserError(
+            f"a run stores {cls.__name__} by name, so define it at the top level of a module"
+        )
+    return f"{cls.__module__}:{cls.__name__}"

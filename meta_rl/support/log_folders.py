@@ -1,0 +1,72 @@
+"""Keeping a script's run from destroying the one that its folder already holds."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from meta_rl.support import checkpoint
+from meta_rl.support.errors import UserError
+from meta_rl.support.files import locked
+from meta_rl.support.logger import Log
+
+RUN_FILES = ("progress.csv", "progress.json", "log.txt", "params.pkl", "itr_*.pkl", "tensorboard")
+
+
+@contextlib.contextmanager
+def exclusive(log: Log, continues: Callable[[Path], bool]) -> Iterator[Log]:
+    """A log that no other trainer writes to: this one, or else one like it.
+
+    `continues` says whether a checkpoint is where the caller's training goes on from.
+    """
+    if not log.folder:
+        yield dataclasses.replace(log)
+        return
+    folder = log.folder
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder))
+        except UserError:
+            log = dataclasses.replace(log, folder=_new_folder(folder, "also"), keep_rows=None)
+            _tell(log, f"another run is training in {folder}, so this one goes to {log.folder}")
+        else:
+            if (folder / checkpoint.NAME).exists() and not continues(folder / checkpoint.NAME):
+                _set_aside(log, folder)
+        yield log
+
+
+def _set_aside(log: Log, folder: Path) -> None:
+    log.close()
+    earlier, params = _new_folder(folder, "earlier"), folder / "params.json"
+    patterns = [*RUN_FILES, checkpoint.NAME]  # last, so that a crash on the way loses nothing
+    if log.params_found is not None:  # a script may have written its own over it by now
+        (earlier / params.name).write_bytes(log.params_found)
+    if (folder / "versions.json").exists():  # the commands made it, and keep more files
+        keys = json.loads(log.params_found or "{}")
+        copies = [path.name for path in folder.glob("*.npz") if path.stem in keys]
+        patterns = [*copies, "test", "test-*", "versions.json", *patterns]
+        if params.exists() and params.read_bytes() == log.params_found:
+            params.unlink()
+    for pattern in patterns:
+        for path in list(folder.glob(pattern)):
+            path.rename(earlier / path.name)
+    log.params_found = params.read_bytes() if params.exists() else None
+    log.open(None)
+    _tell(log, f"{folder} held another run, which is now in {earlier}")
+
+
+def _new_folder(parent: Path, stem: str) -> Path:
+    for number in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            (folder := parent / f"{stem}-{number}").mkdir()
+            break
+    return folder
+
+
+def _tell(log: Log, message: str) -> None:
+    log.say(f"note: {message}")
+    if "stdout" not in log.format_names:
+        print(f"note: {message}", file=sys.stderr)

@@ -1,0 +1,65 @@
+"""How the cores are used.
+
+Work is spread over whole simulations and whole chunks of tasks, each on one thread. Torch's and
+BLAS's own threads would spin against the physics, and would make sums depend on the core count.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from threadpoolctl import ThreadpoolController
+
+from meta_rl.support import logger
+from meta_rl.support.runtime import Runtime
+from meta_rl.support.scopes import Scoped, Shared
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_serial = Scoped(False)
+_controller = functools.cache(ThreadpoolController)
+
+
+@Shared
+@contextlib.contextmanager
+def _serial_blas() -> Iterator[int]:
+    """Gives the number of threads that torch had before any run changed it."""
+    with _controller().limit(limits=1, user_api="blas"):
+        yield torch.get_num_threads()
+
+
+def _serial_torch() -> None:
+    torch.get_num_threads()  # a thread's first call takes on the process's count, so get it over
+    torch.set_num_threads(1)
+
+
+@contextlib.contextmanager
+def serial_kernels() -> Iterator[None]:
+    """Holds torch and BLAS to one thread each."""
+    if _serial.get():  # asking again would cost as much as a small minibatch
+        yield
+        return
+    with _serial_blas() as before, _serial.using(True):
+        _serial_torch()
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
+def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`function` of each item, in order."""
+    runtime, log = Runtime(), logger.current()
+    if min(runtime.threads, len(items)) < 2:
+        return [function(item) for item in items]
+
+    def for_this_run(item: T) -> R:
+        with runtime.active(), log.receiving(), _serial.using(True):
+            return function(item)
+
+    with serial_kernels(), ThreadPoolExecutor(runtime.threads, initializer=_serial_torch) as pool:
+        return list(pool.map(for_this_run, items))

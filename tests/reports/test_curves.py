@@ -1,0 +1,79 @@
+"""`meta-rl plot`"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import command
+
+from meta_rl import Run
+from meta_rl.reports.curves import plot_runs
+from meta_rl.support.formats import write_csv
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+
+def fake_run(name, returns, **settings):
+    Path(name).mkdir(parents=True)
+    Path(name, "params.json").write_text(json.dumps({"env": "E", "algo": "promp"} | settings))
+    rows = [
+        {"n_timesteps": 10 * i, "Time": i, "Step_0-AverageReturn": -r, "Step_1-AverageReturn": r}
+        for i, r in enumerate(returns)
+    ]
+    write_csv(Path(name, "progress.csv"), rows)
+
+
+def test_curves_are_means_over_seeds_grouped_by_what_differs():
+    fake_run("runs/a", [0, 2, 4], seed=1, clip_eps=0.3, threads=1)
+    fake_run("runs/b", [2, 4, 6, 8], seed=2, clip_eps=0.3, threads=2)
+    fake_run("runs/c", [5, 5], seed=1, algo="$x^$ /..", step_size=0.1)
+    with Path("runs/a/progress.csv").open("a") as file:
+        file.write("30,3,-9")  # a run in progress, caught in the middle of a row
+    (axes,) = plot_runs([Path("runs")], Path("a.svg")).axes
+    after, before, other, _ = (line.get_xydata().tolist() for line in axes.lines)
+    assert after == [[0, 1], [10, 3], [20, 5]] and before == [[0, -1], [10, -3], [20, -5]]
+    assert other == [[0, 5], [10, 5]]
+    band = axes.collections[0].get_paths()[0].vertices
+    assert set(band[band[:, 0] == 10, 1]) == {2, 4}
+    labels = [text.get_text() for text in axes.get_legend().get_texts()]
+    assert labels == ["promp (2 seeds)", "$x^$ /..", "before adaptation"]
+    assert ">$x^$ /..<" in Path("a.svg").read_text()
+
+
+def test_runs_that_share_a_seed_are_not_averaged_as_two(capsys):
+    fake_run("runs/a", [0, 2], seed=1, n_itr=2)
+    fake_run("runs/b", [0, 2, 4], seed=1, n_itr=3)
+    (axes,) = plot_runs([Path("runs")], Path("a.png")).axes
+    assert [text.get_text() for text in axes.get_legend().get_texts()][:2] == ["n_itr=2", "n_itr=3"]
+    assert command("plot", "runs", "a.png") == 2
+    assert "follows --out" in capsys.readouterr().err
+
+
+def test_promps_own_log_is_read():
+    Path("old").mkdir()
+    Path("old/params.json").write_text('{"env": {"$class": "maml_zoo.envs.Cheetah"}, "seed": 1}')
+    text = (
+        "Step_1-AverageReturn,Itr,Note,n_timesteps,Step_0-AverageReturn\n7,0,a,16,1\n9,1,,32,nan\n"
+    )
+    Path("old/progress.csv").write_text(text, "utf-8-sig", newline="\r\n")
+    (axes,) = plot_runs([Path("old")], Path("a.png")).axes
+    assert axes.get_title() == "Cheetah" and axes.lines[0].get_ydata().tolist() == [7, 9]
+
+
+def test_the_plot_command(capsys):
+    run = Run.create("tiny.json", out=Path("run"))
+    run.train()
+    assert command("plot", "run", "--adaptation") == 2
+    returns = run.test(2)
+    figure = plot_runs([Path("run")], Path("a.png"), "time", ["KLOuter"], adaptation=True)
+    np.testing.assert_allclose(figure.axes[1].lines[0].get_ydata(), returns.mean(0))
+    assert command("plot", "run", "--out", "figures/a.pdf") == 0
+    assert Path("figures/a.pdf").read_bytes().startswith(b"%PDF")
+    for words, message in [
+        (["run", "--column", "KLOutr"], "did you mean 'KLOuter'"),
+        (["run", "--out", "a.bmp"], ".png, .svg or .pdf"),
+        (["nowhere"], "no progress.csv"),
+    ]:
+        assert command("plot", *words) == 2
+        assert message in capsys.readouterr().err

@@ -1,0 +1,38 @@
+"""What earlier releases stored still opens."""
+
+import json
+import shutil
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import torch
+from helpers import DATA, GAIL, command
+
+from meta_rl import OfflineRun, Run, load_policy
+from meta_rl.support import checkpoint
+from meta_rl.support.formats import read_csv
+
+
+@pytest.mark.parametrize("kind", ["ppo", "gail", "valor"])
+def test_a_single_task_run_of_format_1_opens_whole(kind):
+    shutil.copytree(DATA / f"{kind}-format-1", "old")
+    trainer, saved = Run.open("old").trainer, checkpoint.load(Path("old/checkpoint.pt"))
+    np.testing.assert_equal(trainer.state_dict(), saved)
+    assert torch.equal(joblib.load("old/params.pkl")["policy"].params, trainer.policy.params)
+    assert np.isfinite(load_policy("old")(np.zeros(trainer.policy.obs_dim))).all()
+    assert command("resume", "old", "n_itr=3") == 0
+    assert [row["Itr"] for row in read_csv(Path("old/progress.csv"))] == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("kind", ["crr", "plas"])
+def test_an_offline_run_of_format_1_opens_whole(kind):
+    shutil.copytree(DATA / f"{kind}-format-1", "old")
+    then = json.loads(Path("old/results.json").read_text())
+    Path("old/episodes.json").unlink()  # so that they are played again
+    run = OfflineRun.resume("old", {"dataset": GAIL["expert"]})
+    assert not run.untrained
+    now = run.train()
+    for key in ("cloning_returns", "actor_returns", "planner_returns"):
+        assert now[key] == pytest.approx(then[key], abs=1e-4)

@@ -1,0 +1,127 @@
+"""Every config key counts."""
+
+import functools
+import json
+
+import numpy as np
+import pytest
+from helpers import GAIL, ONE, VALOR, trained
+
+from meta_rl.runs.experiment import all_keys
+
+NORMALIZED = {"normalize_obs": True, "normalize_reward": True, "normalize_adv": False}
+PENALTY = {"clip_outer": False}
+ADAPTIVE = {"adaptive_inner_kl_penalty": True}
+TRPO = {"algo": "maml-trpo"}
+BACKTRACKING = TRPO | {"step_size": 50.0}
+
+# key: (another value, the settings under which it must matter)
+OPTIONS = {
+    "adapt_layers": ("last", {}),
+    "adapt_params": (["*bias"], {}),
+    "network": ("networks:Skip", {}),
+    "network_args": ({"width": 3}, {"network": "networks:Skip"}),
+    "state_dependent_std": (True, {}),
+    "adaptive_inner_kl_penalty": (True, {}),
+    "adaptive_outer_kl_penalty": (False, PENALTY),
+    "algo": ("dice", {}),
+    "anneal_factor": (0.01, {}),
+    "backtrack_ratio": (0.3, BACKTRACKING),
+    "baseline": ("ZeroBaseline", {}),
+    "bootstrap": (True, {}),
+    "cg_damping": (1.0, TRPO),
+    "cg_iters": (1, TRPO),
+    "clip_eps": (1e-3, {}),
+    "clip_outer": (False, {}),
+    "discount": (0.5, {}),
+    "entropy_bonus": (0.1, {}),
+    "env": ("MetaPointEnv", {}),
+    "env_args": ({"reward_type": "dense"}, {"env": "MetaPointEnvCorner"}),
+    "exploration": (True, TRPO),
+    "first_order": (True, {}),
+    "gae_lambda": (0.5, {}),
+    "hidden_nonlinearity": ("relu", {}),
+    "hidden_sizes": ([3, 3], {}),
+    "init_inner_kl_penalty": (5.0, {}),
+    "init_outer_kl_penalty": (5.0, PENALTY),
+    "init_std": (0.5, {}),
+    "inner_lr": (0.3, {}),
+    "inner_type": ("likelihood_ratio", TRPO),
+    "learn_std": (False, {}),
+    "learning_rate": (0.1, {}),
+    "learning_rate_decay": (0.5, {}),
+    "max_backtracks": (1, BACKTRACKING),
+    "max_grad_norm": (1e-4, {}),
+    "max_path_length": (4, {}),
+    "max_steps": (1, {}),
+    "meta_batch_size": (2, {}),
+    "min_std": (2.0, {}),
+    "n_itr": (1, {}),
+    "normalization_scale": (1, {}),
+    "normalize_adv": (False, {}),
+    "normalize_obs": (True, {}),
+    "normalize_reward": (True, {"normalize_adv": False}),
+    "num_inner_grad_steps": (2, {}),
+    "num_minibatches": (2, {}),
+    "num_ppo_steps": (1, {}),
+    "obs_alpha": (0.9, NORMALIZED | {"n_itr": 3}),
+    "output_gain": (0.1, {}),
+    "output_nonlinearity": ("tanh", {}),
+    "physics": ("fast", {"env": "HopperRandParamsEnv"}),
+    "positive_adv": (True, {}),
+    "reg_coeff": (10.0, {}),
+    "return_baseline": ("ZeroBaseline", {"algo": "vpg-dice"}),
+    "reward_alpha": (0.9, NORMALIZED | {"n_itr": 3}),
+    "rollouts_per_meta_task": (2, {}),
+    "scale_reward": (3.0, {"normalize_adv": False}),
+    "seed": (2, {}),
+    "step_size": (0.1, TRPO),
+    "target_inner_step": (1e-9, ADAPTIVE),
+    "target_kl": (1e-9, {}),
+    "target_outer_step": (1e-9, PENALTY),
+    "task": ([1.0, 1.0], {}),
+    "trainable_inner_step_size": (True, {}),
+    "steps_per_env": (4, ONE),
+    "max_epochs": (1, ONE),
+    "critic_sizes": ([3], ONE),
+    "critic_learning_rate": (0.1, ONE),
+    "critic_epochs": (2, ONE),
+    "critic_minibatches": (1, ONE),
+    "method": ("valor", {"algo": "ppo", "env": "FreePointEnv"}),
+    "expert": (GAIL["expert"].replace("expert.npz", "novice.npz"), GAIL),
+    "state_only": (True, GAIL),
+    "imitation_reward": ("logit", GAIL),
+    "absorbing": (False, GAIL | {"env": "helpers:FallingPoint"}),
+    "discriminator_sizes": ([3], GAIL),
+    "discriminator_learning_rate": (0.1, GAIL),
+    "discriminator_minibatches": (1, GAIL),
+    "gradient_penalty": (0, GAIL),
+    "max_contexts": (3, VALOR),
+    "embedding_size": (3, VALOR),
+    "k": (1, VALOR),
+    "initial_contexts": (3, VALOR),
+    "curriculum_threshold": (0, VALOR),
+    "decoder_size": (3, VALOR),
+    "decoder_learning_rate": (0.1, VALOR),
+    "decoder_steps": (1, VALOR),
+}
+# These say how to run or what to write, and have tests of their own.
+NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards"}
+NOT_LEARNING |= {"ray_workers", "ray_address", "worker_threads", "device"}
+NOT_LEARNING |= {"format_strs", "snapshot_mode", "snapshot_gap"}
+
+
+@functools.cache
+def parameters(keys):
+    return trained(**json.loads(keys))[0]
+
+
+def test_the_table_of_options_is_complete():
+    assert set(all_keys()) == set(OPTIONS) | NOT_LEARNING
+
+
+@pytest.mark.parametrize("key", OPTIONS)
+def test_every_option_changes_the_result(key):
+    value, context = OPTIONS[key]
+    before, after = (parameters(json.dumps(keys)) for keys in (context, context | {key: value}))
+    assert not np.array_equal(before, after[: len(before)])

@@ -1,0 +1,94 @@
+"""Sweeps on one machine."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from helpers import command, eventually, start, timeless, trained
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meta_rl import Run, Sweep
+from meta_rl.runs import config
+from meta_rl.runs.sweeps import folder_name
+from meta_rl.support.formats import read_csv
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+
+def test_commas_separate_choices_and_lists_take_brackets():
+    words = ["a=1,1e-3", "b=[8,8],[4]", "c=my:Env,../x y", "d={k: 1, l: 2}"]
+    assert config.parse_overrides(words, "[{}]") == {
+        "a": [1, 1e-3],
+        "b": [[8, 8], [4]],
+        "c": ["my:Env", "../x y"],
+        "d": [{"k": 1, "l": 2}],
+    }
+
+
+@given(st.lists(st.text() | st.sampled_from(["../..", "a/b", "$HOME", "é" * 300]), unique=True))
+def test_any_value_makes_one_safe_folder_name(values):
+    names = {folder_name({"key": value}) for value in values}
+    assert len(names) == len(values)
+    assert all(name.startswith("key=") and len(name) < 255 for name in names)
+    assert not set("/\\$ \n") & set("".join(names))
+
+
+def test_a_key_goes_to_the_runs_that_use_it():
+    choices = {"algo": ["promp", "maml-trpo"], "learning_rate": [0.1, 0.2]}
+    assert list(Sweep("tiny.json", choices, "out").runs) == [
+        "algo=promp,learning_rate=0.1,seed=1",
+        "algo=promp,learning_rate=0.2,seed=1",
+        "algo=maml-trpo,seed=1",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["seed=1,2", "inner_lr=0.1,-1"], "seed=1 inner_lr=-1: inner_lr=-1"),
+        (["step_size=0.1,0.2"], "step_size applies to none"),
+        (["hidden_sizes=64,64"], "a list takes brackets"),
+        (["ray_workers=2"], "use --ray"),
+        ([f"{key}={','.join(map(str, range(1, 102)))}" for key in ("seed", "n_itr")], "10,201"),
+    ],
+)
+def test_a_sweep_is_checked_before_any_run_starts(words, message, capsys):
+    assert command("sweep", "tiny.json", *words, "--out", "out") == 2
+    assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+@pytest.mark.slow
+def test_a_crash_stops_no_other_run(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("crash.py").write_text(
+        "import os, meta_rl\nclass Crash(meta_rl.ProMP):\n    def step(*_): os._exit(3)\n"
+    )
+    assert command("sweep", "tiny.json", "algo=crash:Crash,promp", "--out", "out") == 1
+    crashed, finished = read_csv(Path("out/sweep.csv"))
+    assert (crashed["status"], finished["status"]) == ("failed", "finished")
+    assert float(finished["return 1"]) == trained()[1][-1]["Step_1-AverageReturn"]
+    assert command("sweep", "tiny.json", "algo=dice,promp", "inner_lr=0.5", "--out", "out") == 2
+    assert "another inner_lr" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_sweep_killed_halfway_ends_like_an_unbroken_one(capsys):
+    words = ["sweep", "tiny.json", "seed=1,2", "n_itr=60", "--out", "out"]
+    process, log = start(*words), Path("out/seed=1/progress.csv")
+    eventually(lambda: log.exists() and len(read_csv(log)) > 3)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.kill(), process.wait()
+    eventually(lambda: not any(c.is_running() and c.status() != "zombie" for c in children))
+    assert len(read_csv(log)) < 60
+    assert command(*words) == 0
+    for seed in (1, 2):
+        params, rows = trained(seed=seed, n_itr=60)
+        np.testing.assert_array_equal(Run.open(f"out/seed={seed}").trainer.policy.params, params)
+        logged = read_csv(Path(f"out/seed={seed}/progress.csv"))
+        assert [{k: float(v) for k, v in timeless(row).items()} for row in logged] == rows
+    capsys.readouterr()
+    assert command(*words) == 0
+    assert "0 still to train" in capsys.readouterr().out
