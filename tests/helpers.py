@@ -40,7 +40,8 @@ OFFLINE |= {"actor_steps": 5, "cloning_steps": 5, "batch_size": 8, "candidates":
 
 
 def build(**keys):
-    return Experiment(Config(TINY | keys, set(keys))).trainer
+    typed = set(keys) - {"hidden_sizes"}  # which the configs above bring, even to a network
+    return Experiment(Config(TINY | keys, typed)).trainer
 
 
 def command(*words):
@@ -149,3 +150,17 @@ class FallingPoint(FreePointEnv):
 def make_tester(trainer, n_itr, **options):
     parts = trainer.algo, trainer.env, trainer.sampler, trainer.processor, trainer.policy
     return meta_rl.Tester(*parts, n_itr, **options)
+
+
+class Talkative(LineEnv):
+    def log_diagnostics(self, paths, prefix=""):
+        meta_rl.logger.logkv(
+            prefix + "Goal", np.mean([path["env_infos"]["goal"][0] for path in paths])
+        )
+        meta_rl.logger.logkv(prefix + "Mood", "fine")
+
+
+def one_by_one(names, prepare, threads):
+    """In place of a process for each run, which takes seconds to start."""
+    for name in names:
+        yield name, meta_rl.Run.resume(*prepare(name)).train()

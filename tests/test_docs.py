@@ -62,19 +62,13 @@ def shrunk(words):
     return [re.sub(r"^n_itr=\d+", "n_itr=3", word) for word in words] + extra
 
 
-def one_by_one(names, prepare, threads):
-    """In place of a process for each run, which takes seconds to start."""
-    for name in names:
-        yield name, Run.resume(*prepare(name)).train()
-
-
 @pytest.mark.parametrize(
     "page",
     ["../README", "first-experiment", "runs", "studies", "single-task", "imitation", "offline"],
 )
 @pytest.mark.slow
 def test_a_pages_examples_run_in_order(page, monkeypatch):
-    monkeypatch.setattr(launchers, "on_this_machine", one_by_one)
+    monkeypatch.setattr(launchers, "on_this_machine", helpers.one_by_one)
     manual = (DOCS / f"{page}.md").read_text("utf-8")
     for language, block in re.findall("```(sh|python)\n(.*?)```", manual, re.DOTALL):
         if language == "python":

@@ -29,10 +29,10 @@ class NetworkPolicy(Policy):
 
     Args:
         hidden_sizes: The widths of the MLP's hidden layers.
-        hidden_nonlinearity: What follows each of them.
+        hidden_nonlinearity: What follows each hidden layer.
         output_nonlinearity: What follows the MLP's last layer, for continuous actions.
-        network: [A torch module](extending.md#a-network) in place of the MLP: `module:Class`, or
-            in Python a class or an object. It maps [n, *observation_shape] to [n, outputs].
+        network: [A torch module](extending.md#a-network) in place of the MLP, as `module:Class`
+            or a class. A policy that is made by hand also takes an object.
         network_args: The class is called as `Class(observation_shape, outputs, **network_args)`.
         observation_shape: The shape in which the module gets an observation. None is flat.
     """

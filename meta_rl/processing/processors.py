@@ -26,7 +26,7 @@ class Processor:
 
     Args:
         baseline: An object that estimates values, with ProMP's `fit` and `predict`.
-        discount: γ.
+        discount: γ, the factor by which each step's delay lowers a reward's worth.
         gae_lambda: λ of generalised advantage estimation.
         normalize_adv: Whether to standardise advantages, within each task or over a pooled batch.
         positive_adv: Whether to shift them above zero after that.

@@ -21,15 +21,20 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _serial = Scoped(False)
-_controller = functools.cache(ThreadpoolController)
+_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
 
 
 @Shared
 @contextlib.contextmanager
-def _serial_blas() -> Iterator[int]:
+def _serial_process() -> Iterator[int]:
     """Gives the number of threads that torch had before any run changed it."""
-    with _controller().limit(limits=1, user_api="blas"):
-        yield torch.get_num_threads()
+    # Only the thread that limited BLAS's pool can free it, and the last run may be on another.
+    with ThreadPoolExecutor(1) as owner:
+        limit = owner.submit(lambda: _blas().limit(limits=1).__enter__()).result()
+        try:
+            yield torch.get_num_threads()
+        finally:
+            owner.submit(limit.__exit__, None, None, None).result()
 
 
 def _serial_torch() -> None:
@@ -43,7 +48,8 @@ def serial_kernels() -> Iterator[None]:
     if _serial.get():  # asking again would cost as much as a small minibatch
         yield
         return
-    with _serial_blas() as before, _serial.using(True):
+    # Some builds of BLAS keep a count for each thread, as torch does.
+    with _serial_process() as before, _blas().limit(limits=1), _serial.using(True):
         _serial_torch()
         try:
             yield

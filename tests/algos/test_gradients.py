@@ -21,6 +21,8 @@ OPTIONS = {
     "last layer": {"adapt_layers": "last"},
     "learned rates": {"trainable_inner_step_size": True},
     "discrete": {"env": "TabularMDPEnv", "entropy_bonus": 0.1},
+    "module": {"network": "networks:Skip", "trainable_inner_step_size": True},
+    "patterns": {"adapt_params": ["*bias", "log_std"], "state_dependent_std": True},
     "ragged": {"env": "helpers:LineEnv", "normalization_scale": 2},
 }
 

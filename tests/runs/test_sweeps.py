@@ -1,17 +1,21 @@
 """Sweeps on one machine."""
 
+import json
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from helpers import command, eventually, start, timeless, trained
+from helpers import DATA, command, eventually, one_by_one, start, timeless, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meta_rl import Run, Sweep
-from meta_rl.runs import config
+from meta_rl import Run, Sweep, UserError
+from meta_rl.experiments import point
+from meta_rl.runs import config, launchers
 from meta_rl.runs.sweeps import folder_name
 from meta_rl.support.formats import read_csv
 
@@ -92,3 +96,49 @@ def test_a_sweep_killed_halfway_ends_like_an_unbroken_one(capsys):
     capsys.readouterr()
     assert command(*words) == 0
     assert "0 still to train" in capsys.readouterr().out
+
+
+def test_one_value_is_one_choice():
+    choices = {"algo": "dice", "seed": range(2), "inner_lr": 0.3, "env_args": {}}
+    assert list(Sweep("tiny.json", choices, "out").runs) == ["seed=0", "seed=1"]
+
+
+SCRIPT = """
+import meta_rl
+
+class Mine(meta_rl.envs.MetaPointGoalEnv):
+    max_move = 0.1
+
+if __name__ == "__main__":
+    meta_rl.Sweep("tiny.json", {"env": ["__main__:Mine"]}, "out").run()
+"""
+
+
+@pytest.mark.slow
+def test_a_scripts_own_class_reaches_the_workers():
+    Path("script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, "script.py"], check=True)
+    (row,) = read_csv(Path("out/sweep.csv"))
+    assert float(row["return 1"]) == trained()[1][-1]["Step_1-AverageReturn"]
+
+
+def test_a_sweep_of_the_first_release_finishes_with_the_settings_that_it_began_with(monkeypatch):
+    """One run is half done and the others have no folder, when the preset changes."""
+    monkeypatch.setattr(launchers, "on_this_machine", one_by_one)
+    shutil.copytree(DATA / "sweep-format-1", "out")
+    then = json.loads(Path("out/algo=promp,seed=1/params.json").read_text())
+    changed = {"n_itr": 9, "inner_lr": 0.5, "hidden_sizes": [3], "adapt_params": ["*bias"]}
+    monkeypatch.setitem(point.PRESETS, "point", point.PRESETS["point"] | changed)
+    choices = {"algo": ["promp", "lvc-vpg"], "seed": [1, 2], "max_path_length": [3], "n_itr": [3]}
+    for _ in range(2):
+        sweep = Sweep("point", choices, "out")
+        assert "keeping the adapt_params, hidden_sizes, inner_lr that" in sweep.notices[0]
+        assert [row["status"] for row in sweep.run()] == ["finished"] * 4
+    for name in sweep.runs:
+        settings = json.loads(Path("out", name, "params.json").read_text())
+        assert settings["adapt_params"] is None
+        assert all(settings[key] == then[key] for key in changed if key in then)
+    with pytest.raises(UserError, match="holds a run with another"):
+        Sweep("point", choices | {"learning_rate": [0.5]}, "out")
+    with pytest.raises(UserError, match="holds a run with another"):
+        Sweep("paper/point-corner", choices, "out")

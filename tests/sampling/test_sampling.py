@@ -14,7 +14,6 @@ from meta_rl import (
     UserError,
     check_env,
     envs,
-    logger,
     normalize,
     set_threads,
 )
@@ -189,14 +188,8 @@ def test_our_policies_offer_get_actions_too():
         policy.set_param_values([value.T for value in policy.get_param_values().values()])
 
 
-class Talkative(LineEnv):
-    def log_diagnostics(self, paths, prefix=""):
-        logger.logkv(prefix + "Goal", np.mean([path["env_infos"]["goal"][0] for path in paths]))
-        logger.logkv(prefix + "Mood", "fine")
-
-
 def test_a_users_diagnostics_are_logged_and_averaged_over_shards():
-    one, three = (trained(env="test_sampling:Talkative", num_shards=n)[1][0] for n in (1, 3))
+    one, three = (trained(env="helpers:Talkative", num_shards=n)[1][0] for n in (1, 3))
     assert three["Step_1-Goal"] == pytest.approx(one["Step_1-Goal"])
     assert three["Step_1-Mood"] == "fine"
 
