@@ -15,7 +15,7 @@ from meta_rl.algos.base import MAMLAlgo
 from meta_rl.algos.maml import Variant
 from meta_rl.runs import catalog, experiment, offline_experiment
 from meta_rl.runs.config import LENGTH_KEYS, Config
-from meta_rl.runs.run import RESUME_KEYS
+from meta_rl.runs.edits import RESUME_KEYS
 from meta_rl.support.docstrings import meanings
 
 # Each key stands under the first title that has a part with that argument.

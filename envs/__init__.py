@@ -1,7 +1,10 @@
 """The task families. Importing this registers each with Gymnasium as `meta_rl/<Name>-v0`."""
 
+from typing import Any
+
 import gymnasium
 
+from meta_rl.sim.family import Family
 from meta_rl.sim.wrappers import normalize
 
 from .ant import AntRandDirec2DEnv, AntRandDirecEnv, AntRandGoalEnv, AntRandParamsEnv
@@ -22,15 +25,17 @@ from .point import (
     MetaPointEnvWalls,
     MetaPointGoalEnv,
     Navigation2DEnv,
+    PointPixelsEnv,
 )
 from .swimmer import SwimmerRandVelEnv
 from .tabular import BernoulliBanditEnv, GaussianBanditEnv, TabularMDPEnv
 
-FAMILIES = {
+FAMILIES: dict[str, type[Family]] = {
     family.__name__: family
     for family in (
         MetaPointEnv,
         MetaPointGoalEnv,
+        PointPixelsEnv,
         MetaPointEnvCorner,
         MetaPointEnvMomentum,
         MetaPointEnvWalls,
@@ -63,9 +68,24 @@ TWINS = {
     "Swimmer-v5": SwimmerV5,
 }
 
+
+def make_family(family: str, render_mode: str | None = None, **arguments: Any) -> Family:
+    """The entry point of the registered ids. It takes the `render_mode` that Gymnasium passes."""
+    env = (FAMILIES | {"FreePointEnv": FreePointEnv})[family](**arguments)
+    if render_mode is not None:
+        if render_mode not in env.metadata["render_modes"]:
+            gymnasium.logger.warn(f"{family} has no render_mode={render_mode!r}")
+        env.render_mode = render_mode
+    return env
+
+
+make_family.metadata = {"render_modes": ["rgb_array"]}  # type: ignore[attr-defined]
 for _name, _family in FAMILIES.items():
     gymnasium.register(
-        f"meta_rl/{_name}-v0", f"meta_rl.envs:{_name}", max_episode_steps=_family.horizon
+        f"meta_rl/{_name}-v0",
+        "meta_rl.envs:make_family",
+        max_episode_steps=_family.horizon,
+        kwargs={"family": _name},
     )
 
 __all__ = ["FAMILIES", "TWINS", "FreePointEnv", "normalize", *FAMILIES]

@@ -25,15 +25,18 @@ class UprightV5(Upright):
 class HalfCheetahV5(HalfCheetah):
     horizon = 1000
     control_cost = 0.1
+    twin_of = "HalfCheetah-v5"
 
 
 class HopperV5(UprightV5, Hopper):
-    pass
+    twin_of = "Hopper-v5"
 
 
 class Walker2dV5(UprightV5, Walker2D):
     model_file = ASSETS / "walker2d_v5.xml"
+    twin_of = "Walker2d-v5"
 
 
 class SwimmerV5(Swimmer):
     horizon = 1000
+    twin_of = "Swimmer-v5"

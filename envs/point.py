@@ -1,9 +1,11 @@
 """A point in the plane, in NumPy."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium.spaces import Box
+from PIL import Image, ImageDraw
+from pydantic import Field
 
 from meta_rl.sim.family import TaskFamily
 from meta_rl.support.checks import Positive, checked
@@ -17,12 +19,25 @@ def norm(vectors: np.ndarray) -> np.ndarray:
     return np.hypot(vectors[..., 0], vectors[..., 1])
 
 
+def draw_track(places: Any, goals: Any, reach: float, size: int) -> Image.Image:
+    """A line through `places` [n, 2] and a ring around each goal, in a square of ±reach."""
+    picture = Image.new("RGB", (size, size), "#f4f4f4")
+    pen = ImageDraw.Draw(picture)
+    pixels = ((np.array([*goals, *places]) * [1, -1] / reach + 1) * size / 2).tolist()
+    for _ in goals:
+        pen.circle(pixels.pop(0), size / 30, outline="#2ca02c", width=3)
+    pen.line([tuple(pixel) for pixel in pixels], "#1f77b4", 2)
+    pen.circle(pixels[-1], size / 60, "#1f77b4")
+    return picture
+
+
 class Point(TaskFamily):
     """An action is a displacement, clipped to ±max_move."""
 
     max_move = 0.1
     start_range = 0.0
     obs_dim = 2
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}
 
     def __init__(self) -> None:
         self.observation_space = Box(-np.inf, np.inf, (self.obs_dim,), np.float64)
@@ -36,6 +51,12 @@ class Point(TaskFamily):
 
     def goal(self, task: Any) -> Any:
         return task
+
+    def render(self) -> Any:
+        if not self.render_mode:
+            return None
+        goals = [] if self.get_task() is None else [self.goal(self.get_task())]
+        return np.asarray(draw_track([self.current_state[:2]], goals, 3.0, 320))
 
     def transition(
         self, state: np.ndarray, action: np.ndarray, task: Any, noise: np.ndarray
@@ -74,6 +95,25 @@ class MetaPointGoalEnv(Point):
 
     def sample_tasks(self, n: int) -> list[np.ndarray]:
         return list(np.random.uniform(-2, 2, (n, 2)))
+
+
+class PointPixelsEnv(MetaPointGoalEnv):
+    """The same, seen as a small picture of where the point is. The goal is not drawn."""
+
+    reach = 3.0  # the picture shows this far each way; a point beyond it stays at the edge
+
+    @checked
+    def __init__(self, size: Annotated[int, Field(ge=4, le=256)] = 12) -> None:
+        super().__init__()
+        self.size = size
+        self.observation_space = Box(0, 255, (size, size, 1), np.uint8)
+
+    def observe(self, state: np.ndarray) -> np.ndarray:
+        """A soft spot, so that a move of less than a pixel shows."""
+        centres = np.linspace(-self.reach, self.reach, self.size)
+        gaps = centres - state.clip(-self.reach, self.reach)[:, :, None]
+        x, y = np.exp(-0.5 * np.square(gaps / 0.6)).swapaxes(0, 1)
+        return np.rint(255 * y[:, ::-1, None] * x[:, None]).astype(np.uint8)[..., None]
 
 
 class Navigation2DEnv(Point):

@@ -14,6 +14,17 @@ PRESETS: Presets = {
         "inner_lr": 0.2,
         "learning_rate": 3e-3,
     },
+    "point-pixels": {
+        "env": "PointPixelsEnv",
+        "network": "cnn",
+        "n_itr": 60,
+        "meta_batch_size": 10,
+        "rollouts_per_meta_task": 20,
+        "max_path_length": 30,
+        "normalization_scale": 2,
+        "inner_lr": 0.2,
+        "learning_rate": 1e-3,
+    },
     "navigation": {
         "env": "Navigation2DEnv",
         "n_itr": 96,

@@ -29,6 +29,7 @@ from meta_rl.aliases import SingleSampleProcessor as SingleSampleProcessor
 from meta_rl.baselines.base import Baseline as Baseline
 from meta_rl.baselines.critic import MLPBaseline as MLPBaseline
 from meta_rl.baselines.linear import LinearFeatureBaseline as LinearFeatureBaseline
+from meta_rl.baselines.linear import LinearSketchBaseline as LinearSketchBaseline
 from meta_rl.baselines.linear import LinearTimeBaseline as LinearTimeBaseline
 from meta_rl.baselines.linear import ZeroBaseline as ZeroBaseline
 from meta_rl.data.dataset import Dataset as Dataset
@@ -44,14 +45,17 @@ from meta_rl.offline.plas import PLAS as PLAS
 from meta_rl.policies import losses as losses
 from meta_rl.policies.distributions import Categorical as Categorical
 from meta_rl.policies.distributions import Gaussian as Gaussian
+from meta_rl.policies.distributions import MultiCategorical as MultiCategorical
 from meta_rl.policies.heads import CategoricalMLPPolicy as CategoricalMLPPolicy
 from meta_rl.policies.heads import GaussianMLPPolicy as GaussianMLPPolicy
+from meta_rl.policies.pictures import CNN as CNN
 from meta_rl.policies.policy import Policy as Policy
 from meta_rl.policies.stage import Stage as Stage
 from meta_rl.processing.dice import DiceMAMLSampleProcessor as DiceMAMLSampleProcessor
 from meta_rl.processing.dice import DiceSampleProcessor as DiceSampleProcessor
 from meta_rl.processing.processors import MAMLSampleProcessor as MAMLSampleProcessor
 from meta_rl.processing.processors import SampleProcessor as SampleProcessor
+from meta_rl.runs.envs import make_env as make_env
 from meta_rl.runs.offline import OfflineRun as OfflineRun
 from meta_rl.runs.run import Run as Run
 from meta_rl.runs.run import load_policy as load_policy

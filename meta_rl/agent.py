@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
-
-from meta_rl.data.env_facts import Env
+from meta_rl.data.env_facts import Env, played_space
+from meta_rl.data.spaces import flatten, own_actions
 from meta_rl.policies.policy import Policy
 from meta_rl.sim.wrappers import env_actions
 
@@ -23,11 +21,7 @@ class Agent:
         self.policy, self.env, self.deterministic = policy, env, deterministic
 
     def __call__(self, observation: Any) -> Any:
-        policy, space = self.policy, self.env.action_space
-        flat = np.asarray(spaces.flatten(self.env.observation_space, observation))
+        policy, flat = self.policy, flatten(self.env.observation_space, observation)
         noise = policy.draw_noise(policy.rng, 1, 1)
         actions, _ = policy.act(flat[None, None], noise * (not self.deterministic))
-        (action,) = env_actions(self.env, actions[0])
-        if isinstance(space, spaces.Discrete):
-            return int(action + space.start)
-        return action.reshape(space.shape).astype(space.dtype)
+        return own_actions(played_space(self.env), env_actions(self.env, actions[0]))[0]

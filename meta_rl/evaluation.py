@@ -8,7 +8,7 @@ from meta_rl.algos.protocols import Learner
 from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.sim.family import Family
-from meta_rl.support.logger import Figures
+from meta_rl.support.logger import Figures, beside
 from meta_rl.support.threads import serial_kernels
 
 
@@ -52,5 +52,5 @@ def evaluate(
 def _by_task(sampler: MAMLSampler, episodes: Episodes) -> Arrays:
     figures = {"return": episodes.row_sums(episodes.env_rewards), "length": episodes.lengths}
     if isinstance(family := sampler.env.unwrapped, Family):
-        figures |= family.measure(episodes)
+        figures = beside(figures, family.measure(episodes), ("task", "step"))
     return {key: value.reshape(len(episodes), -1).mean(1) for key, value in figures.items()}

@@ -65,6 +65,11 @@ class Tester:
         self.adapted: Any = None  # the parameters after the last step, [tasks, params]
         self.diagnostics: list[Arrays] = []  # for each step, each task's means: [tasks]
 
+    @property
+    def rule(self) -> Any:
+        """The inner step that it takes."""
+        return self.policy.trained_rule or getattr(self.algo, "rule", None)
+
     def train(self) -> np.ndarray:
         """Each task's mean return after 0, 1, … inner steps: [tasks, n_itr]."""
         learner = self.algo.learner(self.sampler, self.processor, 0)

@@ -19,6 +19,7 @@ from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.sampling.schedules import join_carries
 from meta_rl.shards.local import Shard, Shards
 from meta_rl.shards.remote import RayShards
+from meta_rl.sim.copies import Packed
 from meta_rl.sim.family import Family
 from meta_rl.support import checkpoint, log_folders, logger
 from meta_rl.support.checks import Count, InnerSteps, Natural, Width, agreed, checked
@@ -34,8 +35,8 @@ MAX_LOSSES = 4  # in one iteration; then it is the work itself that kills them
 class Trainer:
     """Runs until `n_itr` iterations or `max_steps` env steps, whichever comes first.
 
-    It keeps the threads, the device and the log's folder that were set when it was made. If no
-    folder was free then, it takes the one that is set when it begins to train.
+    It keeps the threads, the device and the log's folder that were set when it was made. If a
+    folder is set after that, and no other trainer is made for it, it takes that one instead.
 
     Args:
         algo: The algorithm, made on `policy`.
@@ -96,6 +97,7 @@ class Trainer:
         self.runtime = Runtime()
         self._check()
         self._log: Log | None = None
+        self._saves_in: Path | None = None  # a folder whose checkpoint is known to be ours
         self._running: Callable[[], Generator[Row, None, None] | None] | None = None
         self._claim_default_log()
 
@@ -153,15 +155,17 @@ class Trainer:
         return rows
 
     def _iterations_in_own_folder(self) -> Generator[Row, None, None]:
-        if self._log is None or self.elapsed:  # a script may give a later phase a new folder
-            self._claim_default_log()
-        with log_folders.exclusive(self._log or logger.default(), self._continues) as log:
-            self._log = log if log.folder else None
+        with log_folders.exclusive(self._own_log(), self._continues) as log:
             yield from self.iterations_into(log)
+
+    def _own_log(self) -> Log:
+        self._claim_default_log()
+        return self._log or (logger.default() if logger.current().training else logger.current())
 
     def iterations_into(self, log: Log) -> Generator[Row, None, None]:
         """The loop itself, on a log whose folder is known to be this trainer's."""
         rows, log.training = log.count_rows(), True
+        self._log, self._saves_in = log if log.folder else None, log.folder
         try:
             with contextlib.closing(self.make_shards()) as shards:
                 while self.progress < 1:
@@ -182,7 +186,8 @@ class Trainer:
         try:
             self._iterate_despite_losses(shards, before)
             row = log.write_row()
-            self.save()
+            if log.folder:
+                self.save()
         except BaseException:
             finished, log.row = self.itr > before["itr"], {}
             if not (finished and log.folder and self._continues(log.folder / checkpoint.NAME)):
@@ -240,9 +245,16 @@ class Trainer:
 
     def save(self) -> None:
         """Writes a snapshot and a checkpoint, if the log has a folder."""
-        log = logger.current() if logger.current().training else self._log or logger.default()
+        log = self._log if self._log and self._log.training else self._own_log()
+        if log.folder and log.folder != self._saves_in:
+            with log_folders.exclusive(log, self._continues) as log:
+                self._log, self._saves_in = log, log.folder
         if log.folder:
-            objects = {"policy": self.policy, "env": self.env, "baseline": self.processor.baseline}
+            objects = {
+                "policy": self.policy,
+                "env": Packed(self.env),
+                "baseline": self.processor.baseline,
+            }
             log.save_snapshot(self.itr - 1, {"itr": self.itr - 1} | objects, self.progress == 1)
             checkpoint.save(log.folder / checkpoint.NAME, self.state_dict())
 
@@ -259,6 +271,9 @@ class Trainer:
         self.elapsed, self.sampler.seed = state["elapsed"], state["seed"]
         self.learner.load_state_dict(state)
         self.carry = state.get("carry")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": None, "_log": None, "_saves_in": None}
 
 
 def _begin(

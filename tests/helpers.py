@@ -164,3 +164,11 @@ def one_by_one(names, prepare, threads):
     """In place of a process for each run, which takes seconds to start."""
     for name in names:
         yield name, meta_rl.Run.resume(*prepare(name)).train()
+
+
+def heavy_hopper():
+    """Plain pickling would lose its edit."""
+    env = gymnasium.make("Hopper-v5")
+    env.unwrapped.model.body_mass[1] = 30
+    env.sample_tasks, env.set_task = lambda n: [None] * n, lambda task: None
+    return env

@@ -64,7 +64,16 @@ def shrunk(words):
 
 @pytest.mark.parametrize(
     "page",
-    ["../README", "first-experiment", "runs", "studies", "single-task", "imitation", "offline"],
+    [
+        "../README",
+        "first-experiment",
+        "runs",
+        "studies",
+        "envs",
+        "single-task",
+        "imitation",
+        "offline",
+    ],
 )
 @pytest.mark.slow
 def test_a_pages_examples_run_in_order(page, monkeypatch):

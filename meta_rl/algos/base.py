@@ -202,6 +202,11 @@ class MAMLAlgo:
         self.rule.step_sizes = torch.tensor(state["step_sizes"])
         self.policy.set_rule(None if self.single_task else self.rule, trained=self.itr > 0)
 
+    def follow_inner_lr(self, trained_with: float) -> None:
+        """Brings loaded step sizes to this `inner_lr`. Learned ones keep their proportions."""
+        self.rule = dataclasses.replace(self.rule, inner_lr=trained_with).at(self.inner_lr)
+        self.policy.set_rule(None if self.single_task else self.rule, trained=self.itr > 0)
+
     # ProMP's interface
 
     def adapt(self, samples: Processed) -> None:
@@ -244,4 +249,5 @@ def _final_rewards(shard: Shard) -> Moments:
 
 
 def _moments(shard: Shard, field: str) -> Moments:
-    return add_up(Moments.of(getattr(stage.episodes, field)) for stage in shard.samples)
+    arrays = (getattr(stage.episodes, field) for stage in shard.samples)
+    return add_up(Moments.of(a.reshape(len(a), -1) if a.ndim > 2 else a) for a in arrays)

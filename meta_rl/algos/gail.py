@@ -10,7 +10,8 @@ from torch.nn.functional import logsigmoid, softplus
 
 from meta_rl.algos.method import Method, Workshop
 from meta_rl.data.dataset import Dataset
-from meta_rl.data.env_facts import is_discrete, space_sizes
+from meta_rl.data.env_facts import played_space
+from meta_rl.data.spaces import action_features
 from meta_rl.policies.mlp import MLP
 from meta_rl.policies.normalizer import Normalizer
 from meta_rl.processing.processors import Relabeler, SampleProcessor
@@ -40,16 +41,17 @@ class Discriminator:
         self, env: Any, expert: Dataset, sizes: Sizes, state_only: bool, penalty: float
     ) -> None:
         self.state_only, self.penalty = state_only, penalty
-        self.choices = space_sizes(env)[1] if is_discrete(env) else 0
+        self.action_space = played_space(env)
         self.normalizer = Normalizer(alpha=0)
-        raw = self.inputs(*_steps(expert, env))
+        raw = self.inputs(*_steps(expert))
         self.normalizer.update(Moments.of(raw.numpy()))
         self.network = MLP((raw.shape[1], *sizes, 1))
 
     def inputs(self, observations: np.ndarray, actions: np.ndarray, after: np.ndarray) -> Tensor:
         """[steps, inputs]: state and action, or else the state that the action led to."""
-        actions = np.eye(self.choices)[actions] if self.choices else actions
-        raw = after if self.state_only else np.hstack([observations, actions])
+        states = (after if self.state_only else observations).reshape(len(actions), -1)
+        features = [] if self.state_only else [action_features(self.action_space, actions)]
+        raw = np.hstack([states, *features])
         return self.normalizer(torch.tensor(raw, dtype=torch.get_default_dtype()))
 
     def loss(self, params: Tensor, inputs: Tensor, sign: int) -> Tensor:
@@ -105,7 +107,7 @@ class GAILProcessor(Relabeler):
         self.discriminator = judge = Discriminator(
             env, dataset, discriminator_sizes, state_only, gradient_penalty
         )
-        steps = judge.inputs(*_steps(dataset, env))
+        steps = judge.inputs(*_steps(dataset))
         self.expert = steps[dataset.has_next] if state_only else steps  # [steps, inputs]
         if not len(self.expert):
             raise UserError("state_only needs the expert's next observations, and there are none")
@@ -117,7 +119,8 @@ class GAILProcessor(Relabeler):
         )
 
     def process(self, shards: Shards) -> logger.Figures:
-        steps, falls = shards.sum(_prepare, self.discriminator, self.env)
+        env = None if shards.shards[0].sampler else self.env  # a worker has its own
+        steps, falls = shards.sum(_prepare, self.discriminator, env)
         loss, after_fall = self._train(shards), self._after_fall(falls / steps)
         figures = shards.sum(_relabel, self.weights.params, self.reward, after_fall)
         figures |= self.processor.process(shards)
@@ -164,7 +167,7 @@ class GAIL(Method):
     """
 
     parts = (GAILProcessor,)
-    dataset_keys = ("expert",)
+    dataset_keys = start_keys = ("expert",)
     unfit_keys = ("scale_reward", "normalize_reward", "reward_alpha")
 
     expert: str | None = None
@@ -181,13 +184,12 @@ class _Judged(NamedTuple):
     inputs: Tensor
 
 
-def _steps(dataset: Dataset, env: Any) -> tuple[np.ndarray, ...]:
-    actions = dataset.actions - getattr(env.action_space, "start", 0)  # as the policy counts them
-    return dataset.observations, actions, dataset.next_observations
+def _steps(dataset: Dataset) -> tuple[np.ndarray, ...]:
+    return dataset.observations, dataset.actions, dataset.next_observations
 
 
 def _prepare(shard: Shard, judge: Discriminator, env: Any) -> tuple[int, int]:
-    episodes = shard.latest.episodes
+    episodes, env = shard.latest.episodes, env or shard.sampler.env
     after = episodes.shifted(episodes.observations, episodes.last_observations)
     actions = env_actions(env, episodes.actions)  # what the body did, as in the expert's data
     shard.keep(_Judged(judge, judge.inputs(episodes.observations, actions, after)))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from meta_rl.data.env_facts import env_name, has_tasks
+from meta_rl.data.env_facts import env_name, has_tasks, missing_task_methods
 from meta_rl.data.episodes import Episodes
 from meta_rl.data.samples import Processed, TaskSamples
 from meta_rl.policies.inner import InnerRule
@@ -121,8 +121,9 @@ class MAMLLearner:
         env, processor, needs = self.sampler.env, self.processor, self.algo.needs
         if self.inner_steps and not has_tasks(env):
             raise UserError(
-                f"{env_name(env)} has no tasks to adapt to: give it sample_tasks, set_task "
-                "and get_task, or use a single-task algorithm such as ppo"
+                f"{env_name(env)} has no tasks to adapt to: give it "
+                f"{' and '.join(missing_task_methods(env))}, or use a single-task algorithm "
+                "such as ppo"
             )
         if self.inner_steps and processor.samples_type is not TaskSamples:
             raise UserError("an inner step needs each task apart: use MAMLSampleProcessor")

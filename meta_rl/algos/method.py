@@ -26,6 +26,7 @@ class Method:
 
     parts: ClassVar[tuple[type, ...]] = ()  # what it builds, whose arguments are keys too
     dataset_keys: ClassVar[tuple[str, ...]] = ()  # a run keeps a copy of what each names
+    start_keys: ClassVar[tuple[str, ...]] = ()  # those that count only when a run begins
     unfit_keys: ClassVar[tuple[str, ...]] = ()  # other parts' keys that could have no effect
 
     def env(self, workshop: Workshop, env: Env) -> Env:

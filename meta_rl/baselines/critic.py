@@ -1,6 +1,7 @@
 """A neural critic, as one more baseline."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from meta_rl.baselines.base import Baseline
 from meta_rl.policies.mlp import MLP
 from meta_rl.policies.normalizer import Normalizer
+from meta_rl.policies.pictures import coarse
 from meta_rl.policies.policy import Policy
 from meta_rl.shards.local import Minibatch, Shard, Shards
 from meta_rl.support.checks import Count, Positive, Sizes, checked
@@ -21,7 +23,8 @@ from meta_rl.support.stats import Moments
 class MLPBaseline(Baseline):
     """V(s) from an MLP on the policy's normalised observations, trained by Adam on λ-returns.
 
-    The network predicts standardised values, so one learning rate suits any scale of reward.
+    The network predicts standardised values, so one learning rate suits any scale of reward. If
+    the policy reads pictures, the critic sees them averaged down to 12 × 12.
 
     Args:
         policy: The policy whose normalised observations the critic sees.
@@ -43,16 +46,26 @@ class MLPBaseline(Baseline):
         critic_minibatches: Count = 16,
     ) -> None:
         self.policy, self.epochs, self.minibatches = policy, critic_epochs, critic_minibatches
-        self.network = MLP((policy.obs_dim, *critic_sizes, 1))
+        size = self._seen(np.zeros((1, policy.obs_dim))).shape[1]
+        self.network = MLP((size, *critic_sizes, 1))
         self.seed = next_seed("critic")
         params = self.network.initial(stream(self.seed), output_gain=0.0)
         self.weights = Weights(params, critic_learning_rate)
         self.scale = Normalizer(alpha=0.1)  # of the targets
 
+    def _seen(self, observations: np.ndarray) -> Tensor:
+        """[steps, inputs]"""
+        policy = self.policy
+        if not policy.picture:
+            return policy.normalized(policy.tensor(observations))
+        blocks = np.array_split(policy.flat(observations), math.ceil(observations.size / 2**22))
+        pictures = (policy.normalized(policy.tensor(block)) for block in blocks)
+        small = torch.cat([coarse(block.unflatten(1, policy.picture)) for block in pictures])
+        return small / 255 if observations.dtype == np.uint8 else small
+
     @torch.no_grad()
     def values(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
-        inputs = self.policy.normalized(self.policy.tensor(observations))
-        standard = self.network(self.weights.params, inputs)[:, 0].numpy()
+        standard = self.network(self.weights.params, self._seen(observations))[:, 0].numpy()
         return self.scale.mean + self.scale.std * standard.astype(float)
 
     def fit_values(
@@ -83,8 +96,8 @@ class MLPBaseline(Baseline):
         self.weights.params = params
 
     def _inputs(self, observations: np.ndarray, targets: np.ndarray) -> tuple[Tensor, Tensor]:
-        tensor, standard = self.policy.tensor, (targets - self.scale.mean) / self.scale.std
-        return self.policy.normalized(tensor(observations)), tensor(standard)
+        standard = (targets - self.scale.mean) / self.scale.std
+        return self._seen(observations), self.policy.tensor(standard)
 
     def _prepare(self, shard: Shard) -> None:
         samples = shard.latest

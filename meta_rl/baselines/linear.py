@@ -1,5 +1,7 @@
 """Baselines that are refitted from scratch to each batch."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,11 @@ from meta_rl.baselines.base import Baseline
 from meta_rl.shards.local import Shard, Shards
 from meta_rl.support.checks import Positive, checked
 from meta_rl.support.docstrings import documented
-from meta_rl.support.errors import TrainingDiverged
+from meta_rl.support.errors import TrainingDiverged, UserError
+from meta_rl.support.seeding import stream
+
+LARGE_OBSERVATION = 400  # beyond this, LinearFeatureBaseline takes longer than all the rest
+MAX_OBSERVATION = 10_000  # its normal equations then take 3 GB
 
 
 class LinearBaseline(Baseline):
@@ -78,8 +84,37 @@ class LinearFeatureBaseline(LinearBaseline):
     """Features o, o², u, u², u³ and 1, with o clipped to ±10 and u = t / 100."""
 
     def features(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        self.check_size(math.prod(observations.shape[1:]))
         clipped = np.clip(observations.reshape(len(times), -1), -10, 10, dtype=np.float64)
         return np.hstack([clipped, clipped * clipped, *_time_features(times)])
+
+    @staticmethod
+    def check_size(obs_dim: int) -> None:
+        if obs_dim > MAX_OBSERVATION:
+            raise UserError(
+                f"observations of {obs_dim:,} numbers are too large for LinearFeatureBaseline, "
+                f"whose limit is {MAX_OBSERVATION:,}: use LinearSketchBaseline"
+            )
+
+
+@documented
+class LinearSketchBaseline(LinearBaseline):
+    """For large observations: features s, s², u, u², u³ and 1.
+
+    s holds 16 fixed random projections of the observation, with a picture's bytes divided by 255.
+    """
+
+    def features(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        flat = observations.reshape(len(times), -1)
+        directions = _directions(flat.shape[1]) / (255 if flat.dtype == np.uint8 else 1)
+        blocks = np.array_split(flat, math.ceil(flat.size / 2**22))  # never all of it as floats
+        sketch = np.vstack([block.astype(np.float32) @ directions for block in blocks])
+        return np.hstack([sketch, np.square(sketch, dtype=float), *_time_features(times)])
+
+
+@functools.cache
+def _directions(size: int) -> np.ndarray:
+    return (stream(0, "sketch").normal(size=(size, 16)) / math.sqrt(size)).astype(np.float32)
 
 
 @documented

@@ -1,8 +1,10 @@
 """The `meta-rl` command. Each command imports what it needs, so that `--help` is instant."""
 
+import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,6 +81,7 @@ def test(
     from meta_rl.support.checks import Rates, convert
 
     run = Run.open(folder, {"meta_batch_size": tasks} | ({"physics": physics} if physics else {}))
+    display.notes(run.experiment.notices)
     rates = convert("--inner-lr", Rates, inner_lr) if inner_lr else None
     for part in report(run, steps, rates, deterministic):
         display.show(part)
@@ -96,7 +99,8 @@ def collect(
     from meta_rl.runs.run import Run
 
     check_writable(out)
-    dataset = Run.open(folder).collect(episodes, deterministic)
+    display.notes((run := Run.open(folder)).experiment.notices)
+    dataset = run.collect(episodes, deterministic)
     save_dataset(dataset, out)
     display.out.print(
         f"Wrote {episodes:,} episodes, {len(dataset):,} steps, to {out}. "
@@ -173,7 +177,9 @@ def video(
     from meta_rl.runs.run import Run
 
     out = out or folder / "video.mp4"
-    film(Run.open(folder, {"meta_batch_size": task + 1}), out, steps, size, deterministic)
+    run = Run.open(folder, {"meta_batch_size": task + 1})
+    display.notes(run.experiment.notices)
+    film(run, out, steps, size, deterministic)
     display.out.print(f"Wrote {out}")
 
 
@@ -200,8 +206,17 @@ def list_names() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
+    for stream in (sys.stdout, sys.stderr):  # redirected output on Windows has no arrows
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     try:
         app(arguments, prog_name="meta-rl")
+    except SystemExit as stop:
+        *_, (frame, line) = traceback.walk_tb(stop.__traceback__)
+        if frame.f_globals["__name__"].partition(".")[0] in ("typer", "click", "rich"):
+            raise
+        display.err.print(f"error: {frame.f_code.co_filename}, line {line}, called {stop!r}")
+        sys.exit(1)
     except (UserError, OSError) as error:
         display.err.print(f"error: {error}")
         sys.exit(2)

@@ -36,10 +36,14 @@ def show(part: str | tuple[list[str], list[list[Any]]]) -> None:
         table(*part)
 
 
-@contextlib.contextmanager
-def _progress(folder: Path, notices: list[str]) -> Iterator[Progress]:
+def notes(notices: list[str]) -> None:
     for notice in notices:
         err.print(f"note: {notice}")
+
+
+@contextlib.contextmanager
+def _progress(folder: Path, notices: list[str]) -> Iterator[Progress]:
+    notes(notices)
     out.print(f"Training in {folder}")
     columns = BarColumn(20), TextColumn("{task.description}"), TimeRemainingColumn()
     try:
@@ -60,7 +64,8 @@ def train(run: "Run") -> None:
         nonlocal printed
         returns.update({key: v for key, v in row.items() if key.endswith("-AverageReturn")})
         speed = (trainer.n_timesteps - first_step) / (time.monotonic() - began)
-        text = " → ".join(f"{value:.1f}" for value in returns.values()) or "…"
+        arrow = " → " if out.encoding.startswith("utf") else " -> "
+        text = arrow.join(f"{value:.1f}" for value in returns.values()) or "…"
         text = f"return {text} · {trainer.n_timesteps:,} steps · {speed:,.0f} steps/s"
         bar.update(task, completed=trainer.progress, description=text)
         if not out.is_terminal and time.monotonic() - printed > 30:  # a log file gets plain lines
@@ -108,8 +113,7 @@ def offline(run: "OfflineRun") -> None:
 
 def sweep(grid: "Sweep", ray: str | None) -> bool:
     """A line as each run ends, then the table. Returns whether all of them finished."""
-    for notice in grid.notices:
-        err.print(f"note: {notice}")
+    notes(grid.notices)
     out.print(f"{len(grid.runs)} runs in {grid.out}, {len(grid.unfinished)} still to train")
     try:
         rows = grid.run(ray, lambda name, error: out.print(f"{name}: {error or 'finished'}"))

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from meta_rl.data.env_facts import Env, env_name, played_space, space_sizes
 from meta_rl.data.episodes import Arrays
+from meta_rl.data.layouts import KEYS, checked_columns, split_dones, unmarked_ends
+from meta_rl.data.spaces import action_values, choices, flat_actions, flatten_rows, holds
 from meta_rl.support.errors import UserError
-
-REQUIRED = ("observations", "actions", "rewards", "terminals")
-KEYS = (*REQUIRED, "timeouts", "next_observations")
 
 
 @dataclass(frozen=True)
@@ -43,13 +42,15 @@ class Dataset:
     @classmethod
     def of(cls, arrays: Mapping[str, Any], horizon: int | None = None) -> Self:
         """From D4RL's keys. `horizon` is the time limit, in case they lack `timeouts`."""
-        data = _checked(arrays)
+        data = checked_columns(arrays)
+        if "dones" in data:
+            split_dones(data, horizon)
         observations, terminals = data["observations"], data["terminals"]
         following = data.get("next_observations")
         if "timeouts" in data:
             timeouts = data["timeouts"] & ~terminals
         else:
-            timeouts = _unmarked_ends(observations, following, terminals, horizon)
+            timeouts = unmarked_ends(observations, following, terminals, horizon)
         cut_short = not (terminals[-1] or timeouts[-1])
         timeouts[-1] |= cut_short
         has_next = np.ones_like(terminals)
@@ -92,11 +93,11 @@ class Dataset:
         return arrays
 
     def fitted_to(self, env: Env) -> Self:
-        """With the actions as `env` carries them out. Refuses data of another size."""
+        """With observations and actions as `env` has them. Refuses data of another size."""
         (obs_dim, action_dim), space = space_sizes(env), played_space(env)
-        actions = self.actions.reshape(len(self), -1)
-        wanted = {"observations": obs_dim, "actions": action_dim if isinstance(space, Box) else 1}
-        for key, values in {"observations": self.observations, "actions": actions}.items():
+        data, actions = self._one_hot(env, obs_dim), self.actions.reshape(len(self), -1)
+        wanted = {"observations": obs_dim, "actions": len(choices(space)) or action_dim}
+        for key, values in {"observations": data.observations, "actions": actions}.items():
             if values.shape[1] != wanted[key]:
                 raise UserError(
                     f"the dataset's {key} have size {values.shape[1]}, "
@@ -104,59 +105,41 @@ class Dataset:
                 )
         if isinstance(space, Box):
             actions = actions.clip(space.low.ravel(), space.high.ravel(), dtype=np.float32)
-        elif np.isin(actions, getattr(space, "start", 0) + np.arange(action_dim)).all():
-            actions = actions[:, 0].astype(int)
+            if space.dtype.kind != "f":
+                actions = action_values(space, actions).astype(np.float32)
+        elif holds(space, actions):
+            actions = flat_actions(space, actions)
         else:
             raise UserError(f"the dataset's actions do not all lie in {space}")
-        return dataclasses.replace(self, actions=actions)
+        return dataclasses.replace(data, actions=actions)
 
+    def _one_hot(self, env: Env, obs_dim: int) -> Self:
+        """Other tools record a discrete observation as its number."""
+        space, width = env.observation_space, self.observations.shape[1]
+        numbers = isinstance(space, Discrete | MultiDiscrete) and width == len(choices(space))
+        if not numbers or width == obs_dim:
+            return self
+        both: dict[str, Any] = {}
+        for key in ("observations", "next_observations"):
+            if not holds(space, rows := getattr(self, key)):
+                raise UserError(f"the dataset's {key} do not all lie in {space}")
+            both[key] = flatten_rows(space, rows.reshape(-1, *space.shape or ())).astype(np.float32)
+        return dataclasses.replace(self, **both)
 
-def _checked(arrays: Mapping[str, Any]) -> Arrays:
-    if missing := [key for key in REQUIRED if key not in arrays]:
-        raise UserError(f"the key {missing[0]!r} is missing; needed are {', '.join(REQUIRED)}")
-    data = {key: np.asarray(arrays[key]) for key in KEYS if key in arrays}
-    lengths = {key: len(values) if values.ndim else 0 for key, values in data.items()}
-    if len(set(lengths.values())) > 1:
-        sizes = ", ".join(f"{key} {length}" for key, length in lengths.items())
-        raise UserError(f"the keys have unequal numbers of rows: {sizes}")
-    if not lengths["rewards"]:
-        raise UserError("there are no rows: every key has length 0")
-    data = {key: _column(key, values) for key, values in data.items()}
-    shapes = [data[key].shape for key in ("observations", "next_observations") if key in data]
-    if shapes[0] != shapes[-1]:
-        raise UserError(f"observations have shape {shapes[0]}, but next_observations {shapes[1]}")
-    return data
-
-
-def _column(key: str, values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind not in "biuf":
-        raise UserError(f"{key} must hold numbers, not {values.dtype}")
-    with np.errstate(over="ignore"):  # too large for float32 becomes infinite, and is refused
-        table = values.reshape(len(values), -1).astype(np.float32, copy=False)
-    if not (finite := np.isfinite(table).all(1)).all():
-        raise UserError(f"{key} has NaN or infinity in row {finite.argmin()} of {len(table)}")
-    if key in ("observations", "next_observations", "actions"):
-        return table
-    if table.shape[1] != 1:
-        raise UserError(f"{key} must hold one number a row, not the shape {values.shape}")
-    if key != "rewards" and not np.isin(table, (0, 1)).all():
-        raise UserError(f"{key} must hold only true and false, or 1 and 0")
-    return table[:, 0] if key == "rewards" else table[:, 0] > 0
-
-
-def _unmarked_ends(
-    observations: np.ndarray, following: Any, terminals: np.ndarray, horizon: int | None
-) -> np.ndarray:
-    """[rows]: where the next row is not what followed, or else where the time limit fell."""
-    rows = np.arange(len(terminals))
-    if following is not None:
-        jumps = np.zeros_like(terminals)
-        for now, then in zip(following.T, observations.T, strict=True):  # spares memory
-            jumps[:-1] |= ~np.isclose(now[:-1], then[1:], atol=1e-6)
-        starts = np.flatnonzero(jumps | terminals) + 1
-        jumps[-1] = len(rows) - starts[starts < len(rows)].max(initial=0) == horizon
-        return jumps & ~terminals
-    if horizon is None:
-        raise UserError("with neither timeouts nor next_observations, the time limit is needed")
-    first = np.maximum.accumulate(np.where(np.roll(terminals, 1), rows, 0))
-    return ((rows - first + 1) % horizon == 0) & ~terminals
+    def misfits(self, env: Env) -> list[str]:
+        """Sentences on the values that lie outside the env's bounds by more than rounding."""
+        notes = []
+        for key, space, outcome in (
+            ("actions", played_space(env), "are clipped"),
+            ("observations", env.observation_space, "may come from another env"),
+        ):
+            values = getattr(self, key).reshape(len(self), -1)
+            if isinstance(space, Box) and values.shape[1] == space.low.size:
+                low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+                slack = 1e-4 * np.where(np.isfinite(high - low), high - low, 1)
+                if share := ((values < low - slack) | (values > high + slack)).any(1).mean():
+                    notes.append(
+                        f"{100 * share:.3g}% of the dataset's {key} lie outside the bounds of "
+                        f"{env_name(env)}, and {outcome}"
+                    )
+        return notes

@@ -1,58 +1,81 @@
 """What an env says about itself: its name, tasks, spaces and time limit."""
 
+import contextlib
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
 
+from meta_rl.data.spaces import Choices, Space, choices, parts
 from meta_rl.support.errors import UserError
 
 Env = gymnasium.Env[Any, Any]
-TASK_METHODS = ("sample_tasks", "set_task", "get_task")
 
 
 def env_name(env: Env) -> str:
     return env.spec.id if env.spec else type(env.unwrapped).__name__
 
 
+def has_method(env: Env, name: str) -> bool:
+    return env.has_wrapper_attr(name) and callable(env.get_wrapper_attr(name))
+
+
+def missing_task_methods(env: Env) -> list[str]:
+    return [name for name in ("sample_tasks", "set_task") if not has_method(env, name)]
+
+
 def has_tasks(env: Env) -> bool:
-    return all(
-        env.has_wrapper_attr(name) and callable(env.get_wrapper_attr(name)) for name in TASK_METHODS
-    )
+    return not missing_task_methods(env)
 
 
 def space_sizes(env: Env) -> tuple[int, int]:
-    """The length of a flattened observation, and of an action or the number of actions."""
+    """The length of a flattened observation; and of an action, or its options in all."""
     if not isinstance(env, gymnasium.Env):
         raise UserError(f"{type(env).__name__} must be a subclass of gymnasium.Env")
-    name = env_name(env)
-    observations = getattr(env, "observation_space", None)
-    actions = getattr(env, "action_space", None)
-    if not isinstance(observations, spaces.Space) or not observations.is_np_flattenable:
+    actions: Any = getattr(env, "action_space", None)
+    observations: Any = getattr(env, "observation_space", None)
+    for place, part in parts(observations):
+        if not _can_flatten(part):
+            raise UserError(
+                f"in {env_name(env)}, the {place} has the space {part}, which is no array of "
+                "numbers; use a Gymnasium Box or Discrete, or a Dict or Tuple of them. A wrapper "
+                "such as FilterObservation can leave a part out"
+            )
+    if not isinstance(actions, spaces.Box | Choices):
         raise UserError(
-            f"{name} has the observation space {observations}; "
-            "use a Gymnasium Box or Discrete, or a Dict or Tuple of them"
+            f"{env_name(env)} has the action space {actions}; "
+            "use a Gymnasium Box, Discrete, MultiDiscrete or MultiBinary"
         )
-    if not isinstance(actions, spaces.Box | spaces.Discrete):
-        raise UserError(f"{name} has the action space {actions}; use a Gymnasium Box or Discrete")
-    return spaces.flatdim(observations), spaces.flatdim(actions)
+    return spaces.flatdim(observations), sum(choices(actions)) or spaces.flatdim(actions)
+
+
+def _can_flatten(space: Any) -> bool:
+    with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
+        return isinstance(space, spaces.Space) and spaces.flatdim(space) >= 0
+    return False
 
 
 def is_discrete(env: Env) -> bool:
-    return isinstance(env.action_space, spaces.Discrete)
+    return bool(choices(env.action_space))
 
 
-def default_horizon(env: Env) -> int:
+def own_horizon(env: Env) -> int | None:
     """The env's time limit, or the horizon that its family suggests."""
     if limit := env.spec and env.spec.max_episode_steps:
         return limit
-    if env.has_wrapper_attr("horizon"):
-        return env.get_wrapper_attr("horizon")
-    if has_tasks(env):
+    return env.get_wrapper_attr("horizon") if env.has_wrapper_attr("horizon") else None
+
+
+def default_horizon(env: Env) -> int:
+    if has_tasks(env) and not own_horizon(env):
         raise UserError(f"{env_name(env)} has no time limit: set max_path_length")
-    return 1000
+    return own_horizon(env) or 1000
 
 
-def played_space(env: Env) -> spaces.Space[Any]:
+class Rescaling(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A wrapper whose actions are on the policy's scale, and not the ones carried out."""
+
+
+def played_space(env: Env) -> Space:
     """The actions that are carried out, which under `normalize` are not the policy's."""
-    return getattr(env, "played_space", env.action_space)
+    return (env.env if isinstance(env, Rescaling) else env).action_space

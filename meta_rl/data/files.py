@@ -1,21 +1,22 @@
 """Datasets on disk. Sizes are checked before anything is read, and nothing is unpickled."""
 
-import math
+import contextlib
+import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from meta_rl.data.dataset import KEYS, Dataset
+from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env, default_horizon
-from meta_rl.data.episodes import Arrays
+from meta_rl.data.layouts import check_size, narrowed, wanted_names
+from meta_rl.data.minari import minari_folder, read_minari
 from meta_rl.support.errors import UserError, import_extra
 from meta_rl.support.files import atomic
 
-MAX_BYTES = 8 * 10**9
+Shapes = dict[str, Any]  # each array's shape and dtype; () for what is no array
 HDF5 = (".hdf5", ".h5")
 
 
@@ -24,18 +25,39 @@ def load_dataset(path: str | Path, env: Env | None = None, horizon: int | None =
 
     Args:
         path: The file or folder.
-        env: If given, the data's sizes are checked against it, and the actions are clipped.
+        env: If given, the data is checked against it. Actions beyond its bounds are clipped, with a
+            warning.
         horizon: The time limit, for data that does not mark its episodes. By default the env's.
     """
-    path = Path(path).expanduser()
+    dataset, notices = read_dataset(path, env, horizon)
+    for notice in notices:
+        warnings.warn(notice, stacklevel=2)
+    return dataset
+
+
+def read_dataset(
+    path: str | Path, env: Env | None, horizon: int | None
+) -> tuple[Dataset, list[str]]:
+    """The same, with what does not fit the env as sentences in place of warnings."""
+    path, held, notices = Path(path).expanduser(), "", list[str]()
     if not path.exists():
         raise UserError(f"there is no dataset {path}")
     horizon = horizon or (default_horizon(env) if env else None)
     try:
-        dataset = Dataset.of(_read(path), horizon)
-        return dataset.fitted_to(env) if env else dataset
+        if folder := minari_folder(path):
+            arrays, notices = read_minari(folder, env)
+        else:
+            with _opened(path) as (shapes, read):
+                held = f". The file holds {_listing(shapes)}"
+                names = wanted_names([name for name, found in shapes.items() if found]).values()
+                check_size((name, shapes[name][0], shapes[name][1]) for name in names)
+                arrays = {name: narrowed(read(name)) for name in names}
+        dataset = Dataset.of(arrays, horizon)
+        if env:
+            dataset, notices = dataset.fitted_to(env), notices + dataset.misfits(env)
+        return dataset, notices
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{path}: {error}{held}") from None
     except Exception as error:  # three libraries, each with many ways to say so
         raise UserError(f"{path} cannot be read: {type(error).__name__}: {error}") from error
 
@@ -68,90 +90,40 @@ def save_dataset(dataset: Dataset, path: str | Path) -> None:
             np.savez(file, **arrays)
 
 
-def _read(path: Path) -> Arrays:
-    if path.is_dir() or (path.name == "main_data.hdf5" and _is_minari(path.parent)):
-        return _read_minari(path if path.is_dir() else path.parent)
+def _listing(shapes: Shapes) -> str:
+    words = [f"{name} {list(found[0])}" if found else f"{name}/" for name, found in shapes.items()]
+    return ", ".join(words[:20] + ["…"] * (len(words) > 20)) or "nothing"
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Shapes, Callable[[str], np.ndarray]]]:
+    """What a file declares, and a function that reads one of its arrays."""
     if path.suffix.lower() == ".npz":
-        return _read_npz(path)
-    if path.suffix.lower() in HDF5:
-        return _read_hdf5(path)
-    raise UserError("a dataset is a .npz or .hdf5 file, or a Minari folder")
+        with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as arrays:
+            shapes = {name: _header(archive, name) for name in arrays}
+
+            def read(name: str) -> np.ndarray:
+                if shapes[name][1].hasobject:
+                    raise UserError(f"{name} holds pickled objects, which are never loaded")
+                return arrays[name]
+
+            yield shapes, read
+    elif path.suffix.lower() in HDF5:
+        h5py = import_extra("h5py", "offline")
+        with h5py.File(path, "r") as root:
+            shapes = {
+                name: (item.shape or (), item.dtype) if isinstance(item, h5py.Dataset) else ()
+                for name, item in root.items()
+            }
+            yield shapes, lambda name: np.asarray(root[name])
+    else:
+        raise UserError("a dataset is a .npz or .hdf5 file, or a Minari folder")
 
 
-def _check_size(declared: Iterable[tuple[str, tuple[int, ...], np.dtype]]) -> None:
-    total = 0
-    for key, shape, dtype in declared:
-        total += math.prod(shape) * max(dtype.itemsize, 4)
-        if total > MAX_BYTES:
-            raise UserError(
-                f"{key} has the shape {shape}, which is too large: "
-                f"the limit for a dataset is {MAX_BYTES / 1e9:.0f} GB"
-            )
-
-
-def _narrowed(values: np.ndarray) -> np.ndarray:
-    """At once, so that only one key at a time is held in float64."""
-    with np.errstate(over="ignore"):
-        return values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
-
-
-def _read_npz(path: Path) -> Arrays:
-    def declared(key: str) -> tuple[str, tuple[int, ...], np.dtype]:
-        with archive.open(f"{key}.npy") as file:
-            major, _ = np.lib.format.read_magic(file)
-            header = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
-            shape, _, dtype = header(file)
-        if dtype.hasobject:
-            raise UserError(f"{key} holds pickled objects, which are never loaded")
-        return key, shape, dtype
-
-    with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as arrays:
-        keys = [key for key in KEYS if key in arrays]
-        _check_size(map(declared, keys))
-        return {key: _narrowed(arrays[key]) for key in keys}
-
-
-def _read_hdf5(path: Path) -> Arrays:
-    h5py = import_extra("h5py", "offline")
-    with h5py.File(path, "r") as root:
-        found = {key: root[key] for key in KEYS if isinstance(root.get(key), h5py.Dataset)}
-        _check_size((key, array.shape, array.dtype) for key, array in found.items())
-        return {key: _narrowed(np.asarray(array)) for key, array in found.items()}
-
-
-def _is_minari(folder: Path) -> bool:
-    return (folder / "metadata.json").is_file()
-
-
-def _read_minari(folder: Path) -> Arrays:
-    folder = folder if _is_minari(folder) else folder / "data"
-    if not _is_minari(folder):
-        raise UserError("this folder is not a Minari dataset: it has no data/metadata.json")
-    storage = import_extra("minari.dataset.minari_storage", "offline").MinariStorage.read(folder)
-    observed, acted = storage.observation_space, storage.action_space
-    shape = (storage.total_steps, 2 * spaces.flatdim(observed) + spaces.flatdim(acted))
-    _check_size([("the data", shape, np.dtype(np.float32))])
-    if (folder / "main_data.hdf5").exists():  # what the metadata says may not be true
-        with import_extra("h5py", "offline").File(folder / "main_data.hdf5", "r") as root:
-            found: list[Any] = []
-            root.visititems(lambda _, item: found.append(item) if hasattr(item, "shape") else None)
-            _check_size((array.name, array.shape, array.dtype) for array in found)
-    parts: dict[str, list[np.ndarray]] = {key: [] for key in KEYS}
-    for episode in storage.get_episodes(range(storage.total_episodes)):
-        states, last = _flat(observed, episode["observations"]), np.zeros(len(episode["rewards"]))
-        last[-1:] = 1
-        steps = states[:-1], episode["actions"], episode["rewards"], episode["terminations"]
-        for key, values in zip(KEYS, (*steps, last, states[1:]), strict=True):
-            parts[key].append(_narrowed(np.asarray(values)))
-    return {key: np.concatenate(parts.pop(key) or [np.zeros(0)]) for key in KEYS}
-
-
-def _flat(space: spaces.Space[Any], values: Any) -> np.ndarray:
-    """Gymnasium's `flatten`, for a whole episode at once."""
-    if isinstance(space, spaces.Dict):
-        return np.hstack([_flat(part, values[key]) for key, part in space.items()])
-    if isinstance(space, spaces.Tuple):
-        return np.hstack([_flat(*pair) for pair in zip(space, values, strict=True)])
-    if isinstance(space, spaces.Discrete):
-        return np.equal.outer(values, space.start + np.arange(space.n))
-    return _narrowed(np.reshape(values, (len(values), -1)))
+def _header(archive: zipfile.ZipFile, name: str) -> Any:
+    if f"{name}.npy" not in archive.namelist():
+        return ()
+    with archive.open(f"{name}.npy") as file:
+        major, _ = np.lib.format.read_magic(file)
+        shape, _, dtype = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")(file)
+    return shape, dtype

@@ -1,5 +1,6 @@
 """Processed episodes, and how they are cut into chunks."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from meta_rl.data.episodes import Arrays, Ending, Episodes
 from meta_rl.support.runtime import get_device
+from meta_rl.support.stats import Moments
 
 
 def chunk_steps() -> int:
@@ -32,6 +34,12 @@ class Processed:
     @property
     def items_per_chunk(self) -> int:
         raise NotImplementedError
+
+    @property
+    def steps_per_chunk(self) -> int:
+        """Fewer for pictures, each of which takes the memory of many plain observations."""
+        shape = self.episodes.observations.shape[1:]
+        return max(1, chunk_steps() // (math.ceil(math.prod(shape) / 256) if shape[1:] else 1))
 
     def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Step indices and their weights, both [tasks, steps]."""
@@ -65,7 +73,7 @@ class TaskSamples(Processed, Sequence[dict[str, Any]]):
 
     @property
     def items_per_chunk(self) -> int:
-        return max(1, chunk_steps() // int(np.diff(self.episodes.task_bounds).max()))
+        return max(1, self.steps_per_chunk // int(np.diff(self.episodes.task_bounds).max()))
 
     def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         bounds = self.episodes.task_bounds
@@ -80,7 +88,7 @@ class TaskSamples(Processed, Sequence[dict[str, Any]]):
         if isinstance(task, slice):
             return [self[i] for i in range(len(self))[task]]
         view, rewards = self._view(self.episodes.task_slices[task]), self.episodes.rewards
-        view["adj_avg_rewards"] = (view["rewards"] - rewards.mean()) / (rewards.std() + 1e-8)
+        view["adj_avg_rewards"] = Moments.of(rewards).standardize(view["rewards"])
         return view
 
 
@@ -93,7 +101,7 @@ class PooledSamples(Processed, Mapping[str, Any]):
 
     @property
     def items_per_chunk(self) -> int:
-        return chunk_steps()
+        return self.steps_per_chunk
 
     def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return items[None], np.ones((1, len(items)))

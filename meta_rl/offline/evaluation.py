@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from meta_rl.data.env_facts import Env
+from meta_rl.data.spaces import action_values
 from meta_rl.sim.batches import batched_family, make_batch
 from meta_rl.sim.protocol import draw_tasks
 from meta_rl.support.errors import TrainingDiverged
@@ -31,10 +32,12 @@ def play(
         with contextlib.closing(batches[episode]) as envs:
             (observation,) = envs.reset(only, envs.draw_starts(rng, 1))
             for noise in envs.draw_noise(rng, max_path_length):
-                action = controller(observation).astype(float).reshape(1, -1)
+                action = controller(observation.astype(float)).astype(float).reshape(1, -1)
                 if not np.isfinite(action).all():
                     raise TrainingDiverged("an action")
-                (observation,), (reward,), (ending,), _ = envs.step(only, action, noise[None])
+                (observation,), (reward,), (ending,), _ = envs.step(
+                    only, action_values(env.action_space, action), noise[None]
+                )
                 total += float(reward)
                 if ending:
                     break

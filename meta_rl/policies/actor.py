@@ -3,8 +3,12 @@
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium.spaces import flatdim
 
 from meta_rl.data.episodes import Arrays
+from meta_rl.data.spaces import Space
+
+Form = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 class TimeStep(NamedTuple):
@@ -19,8 +23,8 @@ class TimeStep(NamedTuple):
 class Actor(Protocol):
     """Acts for all slots at once. Whatever it remembers is in the state that it hands back."""
 
-    @property
-    def observation_dtype(self) -> np.dtype[Any]: ...
+    def observation_form(self, space: Space) -> Form:
+        """The shape and dtype in which its observations of that space are kept."""
 
     def draw_noise(self, rng: np.random.Generator, slots: int, steps: int) -> np.ndarray:
         """All the chance in one task's actions, [slots, steps, noise]. Zeros give the mode."""
@@ -37,10 +41,11 @@ class Actor(Protocol):
 class ListActor:
     """Drives anyone's policy that has ProMP's `get_actions`. It makes its own noise."""
 
-    observation_dtype = np.dtype(float)
-
     def __init__(self, policy: Any) -> None:
         self.policy = policy
+
+    def observation_form(self, space: Space) -> Form:
+        return (flatdim(space),), np.dtype(float)
 
     def draw_noise(self, rng: np.random.Generator, slots: int, steps: int) -> np.ndarray:
         return np.zeros((slots, steps, 0))

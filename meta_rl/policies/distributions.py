@@ -68,4 +68,31 @@ class Categorical(NamedTuple):
         return -(torch.exp(log_p) * log_p).sum(-1)
 
 
-Distribution = Gaussian | Categorical
+class MultiCategorical(NamedTuple):
+    """Several independent choices. Methods reduce over them.
+
+    Args:
+        logits: [..., choices, most options]. The options that a choice lacks have `IMPOSSIBLE`.
+    """
+
+    logits: Tensor
+
+    @staticmethod
+    def draw_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return Categorical.draw_noise(rng, shape)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return Categorical(self.logits).sample(noise)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return Categorical(self.logits).log_prob(actions).sum(-1)
+
+    def kl(self, new: Any) -> Tensor:
+        return Categorical(self.logits).kl(new).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return Categorical(self.logits).entropy().sum(-1)
+
+
+IMPOSSIBLE = -1e9  # not infinite, so that 0 times it is 0
+Distribution = Gaussian | Categorical | MultiCategorical

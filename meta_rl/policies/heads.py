@@ -1,13 +1,20 @@
 """Policies for continuous and for discrete actions, on our MLP or on anyone's module."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from meta_rl.policies.distributions import Categorical, Distribution, Gaussian
+from meta_rl.policies.distributions import (
+    IMPOSSIBLE,
+    Categorical,
+    Distribution,
+    Gaussian,
+    MultiCategorical,
+)
 from meta_rl.policies.mlp import MLP, Nonlinearity
 from meta_rl.policies.modules import ModuleNetwork, NetworkSource
 from meta_rl.policies.network import Network
@@ -32,7 +39,8 @@ class NetworkPolicy(Policy):
         hidden_nonlinearity: What follows each hidden layer.
         output_nonlinearity: What follows the MLP's last layer, for continuous actions.
         network: [A torch module](extending.md#a-network) in place of the MLP, as `module:Class`
-            or a class. A policy that is made by hand also takes an object.
+            or a class, or `cnn` for [pictures](envs.md#pictures). A policy that is made by hand
+            also takes an object.
         network_args: The class is called as `Class(observation_shape, outputs, **network_args)`.
         observation_shape: The shape in which the module gets an observation. None is flat.
     """
@@ -123,9 +131,14 @@ class GaussianMLPPolicy(NetworkPolicy):
 
 @documented
 class CategoricalMLPPolicy(NetworkPolicy):
-    """The network gives the logits of `action_dim` discrete actions."""
+    """The network gives the logits of `action_dim` discrete actions.
 
-    family = Categorical
+    Args:
+        choices: For `MultiDiscrete` or `MultiBinary` actions, how many options each choice has.
+            Their sum is `action_dim`.
+    """
+
+    family: type[Distribution] = Categorical
 
     @checked
     def __init__(
@@ -141,7 +154,12 @@ class CategoricalMLPPolicy(NetworkPolicy):
         network: NetworkSource | None = None,
         network_args: dict[str, Any] | None = None,
         observation_shape: Sizes | None = None,
+        choices: Sequence[Count] | None = None,
     ) -> None:
+        if choices:
+            if sum(choices) != action_dim:
+                raise UserError(f"choices={list(choices)} do not add up to action_dim={action_dim}")
+            self.family, self.choices = MultiCategorical, tuple(choices)
         made = self.make_network(
             obs_dim,
             action_dim,
@@ -155,4 +173,9 @@ class CategoricalMLPPolicy(NetworkPolicy):
         super().__init__(obs_dim, action_dim, name, made, output_gain, meta_batch_size)
 
     def head(self, params: Tensor, inputs: Tensor) -> Distribution:
-        return Categorical(self.network(params, inputs).log_softmax(-1))
+        logits = self.network(params, inputs)
+        if not self.choices:
+            return Categorical(logits.log_softmax(-1))
+        parts, most = logits.split(list(self.choices), -1), max(self.choices)
+        padded = [pad(part, (0, most - part.shape[-1]), value=IMPOSSIBLE) for part in parts]
+        return MultiCategorical(torch.stack(padded, -2).log_softmax(-1))

@@ -12,7 +12,10 @@ from meta_rl.support.errors import UserError
 
 ROWS = 7
 Forward = Callable[[Tensor, Tensor], Tensor]  # params [size], x [n, inputs] -> [n, outputs]
-_MIXES = "uses batch statistics, so one step's action would depend on the others: use LayerNorm"
+_MIXES = (
+    "mixes the rows of its input, as batch statistics or a recurrent layer do, so one step's "
+    "action would depend on the others. In place of BatchNorm, use LayerNorm"
+)
 _RANDOM = "is random, as dropout is, so an update would not see the policy that acted: remove that"
 
 
@@ -45,11 +48,25 @@ def check_forward(module: nn.Module, shape: tuple[int, ...], outputs: int) -> No
 @torch.no_grad()
 def check_pure(name: str, forward: Forward, params: Tensor, x: Tensor) -> None:
     """Each row's output must follow from that row alone."""
-    first, others = forward(params, x.clone()), torch.cat([x[:1], 1 - x[1:]])
+    first, middle = forward(params, x.clone()), ROWS // 2
+    others = torch.cat([1 - x[:middle], x[middle : middle + 1], 1 - x[middle + 1 :]])
     if not all(_close(forward(params, x.clone()), first, 1e-6) for _ in range(5)):
         raise UserError(f"the network {name} keeps a state between calls, or {_RANDOM}")
-    if not _close(forward(params, others)[0], first[0], 1e-4):
+    if not _close(forward(params, others)[middle], first[middle], 1e-4):
         raise UserError(f"the network {name} {_MIXES}")
+
+
+@torch.enable_grad()
+def check_swappable(name: str, forward: Forward, params: Tensor, x: Tensor) -> None:
+    """The output must follow from `params`, and from no parameter that the module has kept."""
+    leaves = (
+        getattr(node, "variable", None) for node in _graph(forward(params.requires_grad_(), x))
+    )
+    if any(isinstance(leaf, nn.Parameter) for leaf in leaves):
+        raise UserError(
+            f"the network {name} reaches a parameter through a closure, a hook or a plain list, "
+            "so it would never be trained: read it in forward, as an attribute of the module"
+        )
 
 
 @torch.enable_grad()
@@ -79,13 +96,18 @@ def check_second_order(name: str, forward: Forward, params: Tensor, x: Tensor) -
         ) from error
 
 
-def _has_own_backward(output: Tensor) -> bool:
-    waiting, seen = [output.grad_fn], set()
+def _graph(output: Tensor) -> set[object]:
+    waiting, seen = [output.grad_fn], set[object]()
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
             waiting += [following for following, _ in node.next_functions]
-    return any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in seen)
+    return seen
+
+
+def _has_own_backward(output: Tensor) -> bool:
+    own = torch.autograd.function.BackwardCFunction
+    return any(isinstance(node, own) for node in _graph(output))
 
 
 def _close(a: Tensor, b: Tensor, tolerance: float) -> bool:

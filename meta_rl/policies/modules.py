@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from meta_rl.policies import module_checks
 from meta_rl.policies.network import checked_size, unflatten
+from meta_rl.policies.pictures import CNN
 from meta_rl.support.errors import UserError
 from meta_rl.support.imports import import_class
 from meta_rl.support.seeding import next_seed, own_seed
@@ -45,7 +47,14 @@ class ModuleNetwork:
             named |= dict(self.module.named_buffers())
             self.fixed = {k: value.detach() for k, value in named.items() if k not in self.shapes}
             self._idle: list[nn.Module] = []
+            before = copy.deepcopy(self.fixed)
             module_checks.check_pure(self.name, self.one_task, *self._trial())
+            if changed := [k for k in before if not before[k].equal(self.fixed[k])]:
+                raise UserError(f"the network {self.name} keeps a state: it changes {changed[0]}")
+            module_checks.check_swappable(self.name, self.one_task, *self._trial())
+            self.picklable = _is_picklable(self.module)
+            if isinstance(source, nn.Module) and not self.picklable:
+                raise UserError(f"the network {self.name} cannot be pickled, so give its class")
             self.vectorized = self._can_vectorize()
 
     def initial(self, rng: np.random.Generator | None = None, output_gain: float = 1.0) -> Tensor:
@@ -95,6 +104,19 @@ class ModuleNetwork:
         return False
 
 
+def _is_picklable(module: nn.Module) -> bool:
+    """Torch refuses to pickle parametrized and scripted layers."""
+    with contextlib.suppress(Exception):
+        return bool(cloudpickle.dumps(module))
+    return False
+
+
+def _named(name: str) -> type[nn.Module]:
+    if ":" not in name and name != "cnn":
+        raise UserError(f"network={name} must be cnn, or a torch module as module:Class")
+    return CNN if name == "cnn" else import_class(name, nn.Module)
+
+
 def _made(
     source: NetworkSource, arguments: Mapping[str, Any], shape: tuple[int, ...], outputs: int
 ) -> nn.Module:
@@ -103,7 +125,7 @@ def _made(
         if arguments:
             raise UserError("network_args are for a class, and this network is already made")
         return copy.deepcopy(source).to("cpu", torch.get_default_dtype())
-    kind = import_class(source, nn.Module) if isinstance(source, str) else source
+    kind = _named(source) if isinstance(source, str) else source
     size = 0
     with contextlib.suppress(Exception), torch.device("meta"):  # counts without spending memory
         size = sum(p.numel() for p in kind(shape, outputs, **arguments).parameters())

@@ -36,7 +36,7 @@ class Normalizer:
             return x
         mean, scale = (torch.as_tensor(v).to(x) for v in (self.mean, 1 / self.std))
         standard = (x - mean).mul_(scale)
-        return standard.clamp_(-10, 10) if clip else standard
+        return standard.clamp(-10, 10) if clip else standard
 
     def inverse(self, x: Tensor) -> Tensor:
         mean, std = (torch.as_tensor(v).to(x) for v in (self.mean, self.std))

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from meta_rl.data.episodes import Arrays
 from meta_rl.data.samples import Processed
-from meta_rl.policies.actor import Actor, ListActor, TimeStep
-from meta_rl.policies.distributions import Categorical, Distribution
+from meta_rl.data.spaces import Space
+from meta_rl.policies.actor import Actor, Form, ListActor, TimeStep
+from meta_rl.policies.distributions import Distribution, Gaussian
 from meta_rl.policies.inner import InnerRule
 from meta_rl.policies.modules import ModuleNetwork
 from meta_rl.policies.network import Network, unflatten
@@ -43,6 +44,7 @@ class Policy(Portable):
     """
 
     family: type[Distribution]
+    choices: tuple[int, ...] | None = None  # the options of each, if an action is several choices
     _untrained_rule: InnerRule | None = None
 
     def __init__(
@@ -65,7 +67,8 @@ class Policy(Portable):
         self.inner_rule: InnerRule | None = None
         self.obs_normalizer: Normalizer | None = None
         self.reward_normalizer: Normalizer | None = None
-        if isinstance(network, ModuleNetwork):  # a copy must not draw its constants again
+        if isinstance(network, ModuleNetwork) and network.picklable:
+            # A copy must not draw the module's constants again.
             self._arguments[1].update(network=network.module, network_args=None)
 
     def add_parameter(self, name: str, values: Tensor) -> None:
@@ -83,7 +86,7 @@ class Policy(Portable):
 
     @property
     def discrete(self) -> bool:
-        return self.family is Categorical
+        return self.family is not Gaussian
 
     def task_count(self, owner: str, stated: int | None) -> int | None:
         """The meta_batch_size of the policy and `owner`. Loaded weights suit any number."""
@@ -105,11 +108,27 @@ class Policy(Portable):
     # Acting, as an Actor whose state is empty
 
     @property
-    def observation_dtype(self) -> np.dtype[Any]:
-        return self.params.numpy().dtype
+    def picture(self) -> tuple[int, ...] | None:
+        """The shape in which a module gets observations, unless they are flat."""
+        shape = self.network.input_shape if isinstance(self.network, ModuleNetwork) else ()
+        return shape if len(shape) > 1 else None
+
+    def reads_bytes(self, space: Space) -> bool:
+        return bool(self.picture) and space.dtype == np.uint8
+
+    def observation_form(self, space: Space) -> Form:
+        dtype = np.dtype(np.uint8) if self.reads_bytes(space) else self.params.numpy().dtype
+        return self.picture or (self.obs_dim,), dtype
+
+    def flat(self, observations: ArrayLike) -> np.ndarray:
+        """[..., *picture] or [..., obs] -> [..., obs]"""
+        batch, axes = np.asarray(observations), len(self.picture or ())
+        shaped = axes and batch.shape[-axes:] == self.picture
+        return batch.reshape(*batch.shape[:-axes], self.obs_dim) if shaped else batch
 
     def draw_noise(self, rng: np.random.Generator, slots: int, steps: int) -> np.ndarray:
-        return self.family.draw_noise(rng, (slots, steps, self.action_dim))
+        each = (len(self.choices), max(self.choices)) if self.choices else (self.action_dim,)
+        return self.family.draw_noise(rng, (slots, steps, *each))
 
     def begin(self, tasks: int, slots: int) -> Any:
         return None
@@ -135,7 +154,7 @@ class Policy(Portable):
 
     def get_actions(self, observations: ArrayLike) -> tuple[Any, Any]:
         """ProMP's interface: [n, obs] gives a dict of infos; [tasks, n, obs] a dict per action."""
-        batch = np.asarray(observations)
+        batch = self.flat(observations)
         stacked = batch[None] if batch.ndim == 2 else batch
         noise = self.draw_noise(self.rng, *stacked.shape[:2])
         actions, infos = self.act(stacked, noise)
@@ -148,7 +167,7 @@ class Policy(Portable):
 
     def get_action(self, observation: ArrayLike, task: int = 0) -> tuple[Any, Arrays]:
         tasks = 1 if self.adapted is None else len(self.adapted)
-        actions, infos = self.get_actions(np.tile(np.asarray(observation), (tasks, 1, 1)))
+        actions, infos = self.get_actions(np.tile(self.flat(observation), (tasks, 1, 1)))
         task = 0 if self.adapted is None else task
         return actions[task][0], infos[task][0]
 
@@ -157,7 +176,7 @@ class Policy(Portable):
     ) -> np.ndarray:
         """π(a|s) / π_old(a|s) on one task's flat arrays, with its adapted parameters if any."""
         params = self.params if self.adapted is None else self.adapted[task]
-        new = self.distribution(params[None], self.tensor(obs)[None])
+        new = self.distribution(params[None], self.tensor(self.flat(obs))[None])
         old = self.family(*(self.tensor(agent_infos[key]) for key in self.family._fields))
         taken = self.tensor(actions)
         return torch.exp(new.log_prob(taken[None])[0] - old.log_prob(taken)).numpy()

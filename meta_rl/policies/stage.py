@@ -40,7 +40,7 @@ class Batch:
 
         starts = np.maximum(index - index[:, :1] - episodes.times[index], 0)
         return cls(
-            observations=take(episodes.observations),
+            observations=take(episodes.observations).flatten(2),
             actions=take(episodes.actions),
             rewards=take(episodes.rewards),
             old=family(*(take(episodes.agent_infos[key]) for key in family._fields)),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from meta_rl.baselines.base import Baseline, on_arrays
-from meta_rl.baselines.linear import LinearFeatureBaseline
+from meta_rl.baselines.linear import LinearFeatureBaseline, LinearSketchBaseline
 from meta_rl.data.episodes import Ending, Episodes, PathDict
 from meta_rl.data.samples import PooledSamples, Processed, TaskSamples
 from meta_rl.processing.returns import gae, to_go
@@ -107,6 +107,10 @@ class Processor:
         times = episodes.times[episodes.last_steps[rows]] + 1
         return goes_on * baseline.values(episodes.last_observations[rows], times)
 
+    def _says_nothing(self, returns: Moments) -> bool:
+        """Where all returns are equal, a refitted baseline leaves only its ridge's error."""
+        return self.normalize_adv and returns.constant and not self.bootstrap
+
     def _shaped(self, values: np.ndarray, moments: Moments) -> np.ndarray:
         if self.positive_adv:
             return (values - moments.min) / (moments.std + 1e-8 if self.normalize_adv else 1) + 1e-8
@@ -142,6 +146,8 @@ class MAMLSampleProcessor(Processor):
         values, last_values = map(np.concatenate, zip(*fits, strict=True))
         advantages = gae(episodes, values, last_values, self.discount, self.gae_lambda)
         for steps in episodes.task_slices:
+            if self._says_nothing(Moments.of(returns[steps])):
+                advantages[steps] = 0
             advantages[steps] = self._shaped(advantages[steps], Moments.of(advantages[steps]))
         return advantages
 
@@ -157,6 +163,8 @@ class SampleProcessor(Processor):
         if not self._baseline.is_critic:
             self._baseline.fit_shards(shards)
         advantages, returns = shards.sum(self._add_advantages)
+        if not self._baseline.is_critic and self._says_nothing(shards.sum(_return_moments)):
+            advantages = shards.sum(_clear_advantages)
         shards.map(self._standardize, advantages)
         if self._baseline.is_critic:
             self._baseline.fit_shards(shards)
@@ -177,8 +185,19 @@ class SampleProcessor(Processor):
     def per_task(self) -> Processor:
         settings = self.discount, self.gae_lambda, self.normalize_adv, self.positive_adv
         if self._baseline.is_critic:  # it does not know the task, so refit as meta-learners do
-            return MAMLSampleProcessor(LinearFeatureBaseline(), *settings)
+            pictures = getattr(getattr(self.baseline, "policy", None), "picture", None)
+            linear = LinearSketchBaseline() if pictures else LinearFeatureBaseline()
+            return MAMLSampleProcessor(linear, *settings)
         return MAMLSampleProcessor(self.baseline, *settings, bootstrap=self.bootstrap)
+
+
+def _return_moments(shard: Shard) -> Moments:
+    return Moments.of(shard.latest.targets["returns"])
+
+
+def _clear_advantages(shard: Shard) -> Moments:
+    shard.latest.targets["advantages"][:] = 0
+    return Moments.of(shard.latest.targets["advantages"])
 
 
 class Relabeler(Processor):

@@ -8,6 +8,7 @@ import numpy as np
 from meta_rl.data.env_facts import has_tasks
 from meta_rl.reports import plots
 from meta_rl.runs.run import Run
+from meta_rl.sim.batches import inner_env
 from meta_rl.support.checks import Rates
 from meta_rl.support.stats import bootstrap_interval
 
@@ -26,7 +27,7 @@ def report(
     run: Run, steps: int | None, rates: Rates | None, deterministic: bool
 ) -> Iterator[str | Table]:
     """The return after each inner step, and then whatever the run's method measures."""
-    trainer, family = run.trainer, has_tasks(run.trainer.env.unwrapped)
+    trainer, family = run.trainer, has_tasks(inner_env(run.trainer.env))
     steps = run.default_steps if steps is None else steps
     returns = run.test(steps, rates, deterministic)
     plot = run.test_folder / "adaptation.png"

@@ -1,6 +1,5 @@
 """`meta-rl plot`: find runs, group those that differ only in their seed, and draw each group."""
 
-import csv
 import json
 import math
 import re
@@ -46,7 +45,7 @@ def _number(cell: Any) -> float:
 def _columns(path: Path) -> dict[str, np.ndarray]:
     try:
         rows = read_log(path) if path.is_file() else []
-    except (UnicodeDecodeError, csv.Error):
+    except UserError:
         raise UserError(f"{path} is not a CSV file; the plot's own name follows --out") from None
     return {key: np.array([_number(row[key]) for row in rows]) for key in (rows or [{}])[0]}
 

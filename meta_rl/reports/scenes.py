@@ -1,24 +1,20 @@
 """Pictures of one env as it is stepped: a MuJoCo body, a point's track, or the env's own."""
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import mujoco
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageOps
 
 from meta_rl.data.env_facts import Env, env_name
-from meta_rl.runs import catalog
+from meta_rl.envs.point import draw_track
 from meta_rl.runs.config import Values
-from meta_rl.sim.family import Family
+from meta_rl.runs.envs import make_env, speed_up
+from meta_rl.sim.family import TaskFamily
+from meta_rl.sim.models import NO_GRAPHICS, Camera
 from meta_rl.sim.physics import MujocoFamily
 from meta_rl.support.errors import UserError
-
-NO_GRAPHICS = (
-    "cannot render without a screen ({}). On Debian or Ubuntu run: sudo apt install libosmesa6"
-)
 
 
 class Scene:
@@ -26,6 +22,7 @@ class Scene:
 
     def __init__(self, env: Env, size: int) -> None:
         self.env, self.size = env, size
+        self.body: Any = env.unwrapped
         self.dt = getattr(env.unwrapped, "dt", 0) or 1 / env.metadata.get("render_fps", 20)
 
     def capture(self, observation: Any) -> Any:
@@ -42,72 +39,41 @@ class Scene:
 
 
 class Body(Scene):
-    env: MujocoFamily
-
     def capture(self, observation: Any) -> Any:
-        return self.env.qpos
+        return self.body.qpos
 
     @contextlib.contextmanager
     def painter(self, takes: list[list[Any]]) -> Iterator[Callable[[list[Any]], Image.Image]]:
-        model = copy.copy(self.env.model)
-        model.vis.global_.offwidth = model.vis.global_.offheight = self.size
-        model.vis.quality.offsamples = 0
-        data, camera = mujoco.MjData(model), mujoco.MjvCamera()
-        camera.distance, camera.elevation = 4.0, -15.0
-        try:
-            renderer = mujoco.Renderer(model, self.size, self.size)
-        except Exception as error:
-            raise UserError(NO_GRAPHICS.format(type(error).__name__)) from None
-
-        def paint(poses: list[Any]) -> Image.Image:
-            data.qpos[:] = poses[-1]
-            mujoco.mj_forward(model, data)
-            camera.lookat[:] = *data.subtree_com[0, :2], 0.8
-            renderer.update_scene(data, camera)
-            for costly in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-                renderer.scene.flags[costly] = False
-            return Image.fromarray(renderer.render())
-
-        with contextlib.closing(renderer):
-            yield paint
+        with contextlib.closing(Camera(self.body.model, self.size)) as camera:
+            yield lambda poses: Image.fromarray(camera(poses[-1]))
 
 
 class Track(Scene):
-    """For an env whose first two observations are a place, and which has a `goal(task)`."""
-
-    env: Any
+    """For an env whose state begins with a place, and which has a `goal(task)`."""
 
     def capture(self, observation: Any) -> Any:
-        return observation[:2]
+        return self.body.current_state[:2]
 
     @contextlib.contextmanager
     def painter(self, takes: list[list[Any]]) -> Iterator[Callable[[list[Any]], Image.Image]]:
-        task = self.env.get_task()
-        goals = [] if task is None else [self.env.goal(task)]
+        task = self.body.get_task()
+        goals = [] if task is None else [self.body.goal(task)]
         reach = 1.3 * np.abs(np.vstack([*takes, *goals])).max() + 1e-6
-
-        def paint(places: list[Any]) -> Image.Image:
-            picture = Image.new("RGB", (self.size, self.size), "#f4f4f4")
-            pen = ImageDraw.Draw(picture)
-            pixels = ((np.array([*goals, *places]) * [1, -1] / reach + 1) * self.size / 2).tolist()
-            if goals:
-                pen.circle(pixels.pop(0), self.size / 30, outline="#2ca02c", width=3)
-            pen.line([tuple(pixel) for pixel in pixels], "#1f77b4", 2)
-            pen.circle(pixels[-1], self.size / 60, "#1f77b4")
-            return picture
-
-        yield paint
+        yield lambda places: draw_track(places, goals, reach, self.size)
 
 
 def make_scene(settings: Values, size: int) -> Scene:
-    name, arguments = settings["env"], settings["env_args"] or {}
-    env = catalog.make_env(name, arguments)
-    if settings.get("physics") == "fast":
-        catalog.speed_up(env)
-    if isinstance(env, MujocoFamily):
+    name, arguments, wrappers = settings["env"], settings["env_args"] or {}, settings["wrappers"]
+    env = make_env(name, arguments, wrappers)
+    body, fast = env.unwrapped, settings.get("physics") == "fast"
+    if fast:
+        speed_up(env)
+    if isinstance(body, MujocoFamily):
         return Body(env, size)
-    if isinstance(env, Family) and hasattr(env, "goal"):
+    if isinstance(body, TaskFamily) and hasattr(body, "goal"):
         return Track(env, size)
+    if body.render_mode == "rgb_array":
+        return Scene(env, size)
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise UserError(f"{env_name(env)} cannot be filmed: it has no render_mode='rgb_array'")
-    return Scene(catalog.make_env(name, arguments | {"render_mode": "rgb_array"}), size)
+    return Scene(make_env(name, arguments | {"render_mode": "rgb_array"}, wrappers), size)

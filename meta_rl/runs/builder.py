@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 from meta_rl.runs.config import Config, Values
@@ -16,7 +17,7 @@ Parameters = dict[str, inspect.Parameter]
 # Arguments that connect the objects, and so are not keys of theirs.
 _WIRING = {"name", "sess", "start_itr", "obs_dim", "action_dim", "processor", "dataset"}
 _WIRING |= {"env", "algo", "policy", "sampler", "sample_processor", "baseline", "return_baseline"}
-_WIRING |= {"model", "actor", "action_space", "fallen", "observation_shape"}
+_WIRING |= {"model", "actor", "action_space", "fallen", "observation_shape", "choices"}
 
 
 def keys_of(part: type, wiring: Collection[str] = _WIRING) -> Parameters:
@@ -57,6 +58,13 @@ class Builder:
         """The part, with its other arguments taken from the keys of the same names."""
         keys = {key: value for key, value in keys_of(part).items() if key not in self.unfit}
         return part(**wiring, **self._take(keys))
+
+    def located(self, key: str) -> Any:
+        """A key's path: from the current folder, or else from that of the file that gave it."""
+        if (path := self.settings[key]) and not Path(path).expanduser().exists():
+            beside = self._config.homes.get(key, Path()) / path
+            self.settings[key] = str(beside) if beside.exists() else path
+        return self.settings[key]
 
     def _drop_unused(self, where: str, **idle: str) -> None:
         unused = [key for key in self._config.values if key not in self.settings]

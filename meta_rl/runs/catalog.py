@@ -2,8 +2,6 @@
 
 import inspect
 
-import gymnasium
-
 import meta_rl
 from meta_rl.algos import dice, maml, promp, single
 from meta_rl.algos.base import MAMLAlgo
@@ -13,10 +11,16 @@ from meta_rl.algos.protocols import Named
 from meta_rl.algos.valor.method import VALOR
 from meta_rl.baselines.base import Baseline
 from meta_rl.baselines.critic import MLPBaseline
-from meta_rl.baselines.linear import LinearFeatureBaseline, LinearTimeBaseline, ZeroBaseline
-from meta_rl.data.env_facts import Env, has_tasks
+from meta_rl.baselines.linear import (
+    LARGE_OBSERVATION,
+    LinearFeatureBaseline,
+    LinearSketchBaseline,
+    LinearTimeBaseline,
+    ZeroBaseline,
+)
+from meta_rl.data.env_facts import Env, has_tasks, space_sizes
+from meta_rl.data.spaces import picture_shape
 from meta_rl.runs.config import Values, layered
-from meta_rl.sim.physics import MujocoFamily
 from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.imports import import_class
 
@@ -24,7 +28,13 @@ ALGORITHMS: dict[str, Named] = promp.NAMES | maml.NAMES | dice.NAMES | single.NA
 METHODS: dict[str, type[Method]] = {"gail": GAIL, "valor": VALOR}
 BASELINES: dict[str, type[Baseline]] = {
     kind.__name__: kind
-    for kind in (LinearFeatureBaseline, LinearTimeBaseline, ZeroBaseline, MLPBaseline)
+    for kind in (
+        LinearFeatureBaseline,
+        LinearSketchBaseline,
+        LinearTimeBaseline,
+        ZeroBaseline,
+        MLPBaseline,
+    )
 }
 
 # The settings that all of the ProMP paper's experiments share.
@@ -91,25 +101,9 @@ def find_baseline(name: str) -> type[Baseline]:
     return BASELINES[name]
 
 
-def make_env(name: str, arguments: Values) -> Env:
-    """One of our families, a Gymnasium id, or `module:Class`."""
-    families: dict[str, type] = dict(meta_rl.envs.FAMILIES)
-    ours = families | {f"meta_rl/{key}-v0": family for key, family in families.items()}
-    ours |= {"FreePointEnv": meta_rl.envs.FreePointEnv}
-    ours.update({} if arguments else meta_rl.envs.TWINS)
-    if name not in ours and name not in gymnasium.registry and ":" not in name:
-        raise unknown("env", name, [*ours, *gymnasium.registry])
-    try:
-        if name in ours or ":" in name:
-            return (ours.get(name) or import_class(name, gymnasium.Env))(**arguments)
-        return gymnasium.make(name, disable_env_checker=True, **arguments)
-    except UserError:
-        raise
-    except Exception as error:  # a constructor may refuse its arguments in any way
-        reason = f"{type(error).__name__}: {error}"
-        raise UserError(f"cannot make {name} with env_args={arguments}: {reason}") from error
-
-
-def speed_up(env: Env) -> bool:
-    """Gives the env `physics=fast`, and says whether it has any."""
-    return isinstance(env, MujocoFamily) and env.use_fast_physics().fast_physics
+def default_baseline(env: Env) -> str:
+    """LinearFeatureBaseline's cost grows with the square of the observation's size."""
+    large = space_sizes(env)[0] > LARGE_OBSERVATION
+    ours = type(env.unwrapped) in meta_rl.envs.FAMILIES.values()
+    plain = ours and not picture_shape(env.observation_space)
+    return "LinearSketchBaseline" if large and not plain else "LinearFeatureBaseline"

@@ -1,5 +1,6 @@
 """Reading a config: a preset or a file, its `base`, then KEY=VALUE overrides."""
 
+import inspect
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +26,7 @@ class Config:
     typed: set[str] = field(default_factory=set)  # given by hand, so never dropped in silence
     notices: list[str] = field(default_factory=list)
     from_presets: set[str] = field(default_factory=set)  # which a later release may change
+    homes: dict[str, Path] = field(default_factory=dict)  # the folder of each key's file
 
     def __post_init__(self) -> None:
         self.values = {key: _storable(key, value) for key, value in self.values.items()}
@@ -32,8 +34,17 @@ class Config:
 
 def _storable(key: str, value: Any) -> Any:
     """Paths and classes from a Python caller, as the text that a file would hold."""
-    if isinstance(value, type):
+    if isinstance(value, type) or (key in ("env", "wrappers") and inspect.isfunction(value)):
         return name_of(value)
+    if key == "wrappers" and isinstance(value, list | tuple):
+        return [_storable(key, entry) for entry in value]
+    if key == "wrappers" and isinstance(value, dict):
+        return {_storable(key, name): arguments for name, arguments in value.items()}
+    if key == "env" and not isinstance(value, str | None):
+        raise UserError(
+            "a run makes its env again from its config, so env is a name, a class, or a function "
+            "that returns the env. A sampler that you make by hand takes an object"
+        )
     if key == "network" and not isinstance(value, str | None):
         raise UserError(
             "a run makes its network again from its config, so network is a class or "
@@ -123,7 +134,7 @@ def layered(below: Mapping[str, Any], above: Mapping[str, Any]) -> Values:
     """A layer that sets a run's length replaces the old one; a new env drops the old arguments."""
     stale = set(LENGTH_KEYS) if LENGTH_KEYS & set(above) else set()
     if above.get("env", below.get("env")) != below.get("env"):
-        stale.add("env_args")
+        stale |= {"env_args", "wrappers"}
     return {key: value for key, value in below.items() if key not in stale} | dict(above)
 
 
@@ -168,6 +179,7 @@ def _resolve(name: str, folder: Path, into: Config, depth: int = 0) -> None:
             raise UserError(f"{path}: base is empty; name a preset or a file, or leave it out")
         _resolve(str(base), folder, into, depth + 1)
     into.values = layered(into.values, values)
+    into.homes |= dict.fromkeys(values, folder)
     into.from_presets = set(into.values) if name in presets() else into.from_presets - set(values)
 
 
@@ -176,4 +188,5 @@ def load(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Conf
     below, typed = Config({}), set(overrides or ())
     _resolve(str(source), Path(), below)
     values = layered(below.values, overrides or {})
-    return Config(values, typed, below.notices, below.from_presets - typed)
+    homes = {key: folder for key, folder in below.homes.items() if key not in typed}
+    return Config(values, typed, below.notices, below.from_presets - typed, homes)

@@ -3,10 +3,16 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+from gymnasium.spaces import MultiBinary, MultiDiscrete
+
+from meta_rl.algos.method import Method
 from meta_rl.baselines.base import Baseline
+from meta_rl.baselines.linear import LinearFeatureBaseline
 from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env, has_tasks, space_sizes
-from meta_rl.data.files import load_dataset
+from meta_rl.data.files import read_dataset
+from meta_rl.data.spaces import choices, picture_shape
 from meta_rl.policies.heads import MLP_DEFAULTS, GaussianMLPPolicy
 from meta_rl.policies.policy import Policy
 from meta_rl.processing.dice import DiceMAMLSampleProcessor
@@ -14,18 +20,20 @@ from meta_rl.processing.processors import MAMLSampleProcessor, Processor, Sample
 from meta_rl.runs import catalog, notices
 from meta_rl.runs.builder import Builder, Parameters, keys_of
 from meta_rl.runs.config import Config, layered
+from meta_rl.runs.envs import make_env, speed_up
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.shards.connection import check_installed
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.support import logger
-from meta_rl.support.checks import Count, Natural, Width, configurable
+from meta_rl.support.checks import Count, Natural, Width, Wrappers, configurable
 from meta_rl.support.errors import UserError, import_extra
 from meta_rl.support.logger import FormatNames, SnapshotMode
 from meta_rl.support.runtime import Device, Runtime
 from meta_rl.support.seeding import own_seed
 from meta_rl.trainer import Trainer
 
-FindDataset = Callable[[str, str, Env, int], Dataset]  # from a key, its value, an env, a time limit
+# From a key, its value, an env and a time limit, to the data and notices about it.
+FindDataset = Callable[[str, str, Env, int], tuple[Dataset, list[str]]]
 
 PARTS = Trainer, MAMLSampler, NormalizedEnv, GaussianMLPPolicy, MAMLSampleProcessor
 
@@ -35,13 +43,16 @@ class RunKeys:
     """The keys that belong to no part.
 
     Args:
-        env: One of our families, a Gymnasium id or `module:Class`.
+        env: One of our families, a Gymnasium id, `package:Name-v0`, `module:Class` or
+            `module:function`.
         env_args: The arguments of its constructor.
+        wrappers: [Wrappers](envs.md#wrappers) to put around it.
         physics: [`fast`](performance.md#fast-physics) changes the integrator of RK4 bodies.
         algo: The algorithm: a [name](algorithms.md) or `module:Class`.
         method: What a single-task `algo` [learns from](imitation.md), in place of the env's reward.
-        baseline: `LinearFeatureBaseline`, `LinearTimeBaseline` (which DiCE has by default),
-            `ZeroBaseline`, the critic `MLPBaseline`, or `module:Class`.
+        baseline: `LinearFeatureBaseline`, `LinearSketchBaseline` (the default beyond 400
+            observations), `LinearTimeBaseline` (the default with DiCE), `ZeroBaseline`, the
+            critic `MLPBaseline`, or `module:Class`.
         return_baseline: The baseline for the outer loss of `vpg-dice` and `trpo-dice`.
         seed: The seed of every random stream.
         threads: How many cores to use. None is all of them. It does not change the result.
@@ -53,6 +64,7 @@ class RunKeys:
 
     env: str
     env_args: dict[str, Any] | None = None
+    wrappers: Wrappers | None = None
     physics: Literal["published", "fast"] = "published"
     algo: str = "promp"
     method: str | None = None
@@ -75,8 +87,8 @@ def all_keys() -> Parameters:
     return keys | keys_of(RunKeys, wiring=())
 
 
-def _read_dataset(key: str, path: str, env: Env, horizon: int) -> Dataset:
-    return load_dataset(path, env, horizon)
+def _read_dataset(key: str, path: str, env: Env, horizon: int) -> tuple[Dataset, list[str]]:
+    return read_dataset(path, env, horizon)
 
 
 class Experiment(Builder):
@@ -93,7 +105,7 @@ class Experiment(Builder):
         super().__init__(config, known)
         self._find_dataset, self.datasets = find_dataset, dict[str, Dataset]()
         keys = RunKeys(**self._take(keys_of(RunKeys, wiring=())))
-        if catalog.find_method(keys.method) and keys.method and not algorithm.single_task:
+        if catalog.find_method(keys.method) is not Method and not algorithm.single_task:
             raise UserError(f"method={keys.method} needs algo=vpg, npg, trpo or ppo")
         runtime = Runtime.of(keys.threads, keys.device, keys.seed)
         with runtime.active("build"), own_seed(keys.seed), logger.silenced():
@@ -101,21 +113,25 @@ class Experiment(Builder):
         self.trainer.runtime = runtime
 
     def _trainer(self, keys: RunKeys, algorithm: Any) -> Trainer:
-        env = catalog.make_env(keys.env, keys.env_args or {})
-        if keys.physics == "fast" and not catalog.speed_up(env):
+        env = make_env(keys.env, keys.env_args, keys.wrappers)
+        space_sizes(env)
+        if keys.physics == "fast" and not speed_up(env):
             del self.settings["physics"]
         published = catalog.algorithm_settings(keys.algo, env, keys.baseline)
         self._given = layered(published, self._given)
         self.method = self.build(catalog.find_method(keys.method))
         self.unfit |= set(self.method.unfit_keys)
 
-        env = self.build(NormalizedEnv, env=self.method.env(self, env))
+        env = self.method.env(self, env)
+        if self._picture(env) and env.observation_space.dtype == np.uint8:
+            self.unfit |= {"normalize_obs", "obs_alpha"}
+        env = self.build(NormalizedEnv, env=env)
         policy = self._policy(env)
         self.unfit |= {"steps_per_env"} if has_tasks(env) else set()
         sampler = self.build(MAMLSampler, env=env, policy=policy)
         self._given["max_path_length"] = self.settings["max_path_length"] = sampler.max_path_length
         algo = self.build(algorithm, policy=policy)
-        processor = self.method.processor(self, self._processor(algo), env)
+        processor = self.method.processor(self, self._processor(algo, env), env)
         self.unfit |= {"num_inner_grad_steps"} if algo.single_task else set()
         trainer = self.build(
             Trainer, algo=algo, env=env, sampler=sampler, sample_processor=processor, policy=policy
@@ -128,6 +144,7 @@ class Experiment(Builder):
         self._drop_unused(where, **self.method.idle_keys(self.settings))
         if keys.algo in catalog.ALGORITHMS and not algo.single_task:
             self.notices += notices.misnomers(self.settings, published)
+        self.notices += notices.about_env(env, self.settings, self._config.from_presets)
         batch = sampler.num_tasks * sampler.rollouts_per_meta_task * sampler.schedule.steps
         self.notices += notices.early_decay(
             self.settings, batch * (trainer.num_inner_grad_steps + 1)
@@ -137,19 +154,29 @@ class Experiment(Builder):
     def _policy(self, env: Env) -> Policy:
         self.unfit |= set(MLP_DEFAULTS) if self._given.get("network") else {"network_args"}
         obs_dim, action_dim = space_sizes(env)
-        return self.build(self.method.policy_class(env), obs_dim=obs_dim, action_dim=action_dim)
+        wiring: dict[str, Any] = {"obs_dim": obs_dim, "action_dim": action_dim}
+        if isinstance(env.action_space, MultiDiscrete | MultiBinary):
+            wiring["choices"] = choices(env.action_space)
+        if shape := self._picture(env):
+            wiring["observation_shape"] = shape
+            if self._given["network"] == "cnn" and env.observation_space.dtype != np.uint8:
+                self._given["network_args"] = {"white": 1} | (self._given.get("network_args") or {})
+        return self.build(self.method.policy_class(env), **wiring)
 
-    def _processor(self, algo: Any) -> Processor:
+    def _picture(self, env: Env) -> tuple[int, ...] | None:
+        """The shape that observations keep. Only a module gets them in their own."""
+        return picture_shape(env.observation_space) if self._given.get("network") else None
+
+    def _processor(self, algo: Any, env: Env) -> Processor:
+        default = catalog.default_baseline(env)
         if "adjusted_rewards" not in algo.needs:
             del self.settings["return_baseline"]
-            baseline = self._baseline("baseline", "LinearFeatureBaseline", algo.policy)
+            baseline = self._baseline("baseline", default, algo.policy)
             kind = SampleProcessor if algo.single_task else MAMLSampleProcessor
             return self.build(kind, baseline=baseline)
         baselines = {"baseline": self._baseline("baseline", "LinearTimeBaseline", algo.policy)}
         if "advantages" in algo.needs:
-            baselines["return_baseline"] = self._baseline(
-                "return_baseline", "LinearFeatureBaseline", algo.policy
-            )
+            baselines["return_baseline"] = self._baseline("return_baseline", default, algo.policy)
         processor = self.build(DiceMAMLSampleProcessor, **baselines)
         if "advantages" not in algo.needs:
             del self.settings["return_baseline"], self.settings["gae_lambda"]
@@ -158,12 +185,15 @@ class Experiment(Builder):
     def _baseline(self, key: str, default: str, policy: Policy) -> Baseline:
         self.settings[key] = self._given.get(key) or default
         kind = catalog.find_baseline(self.settings[key])
+        if kind is LinearFeatureBaseline:
+            LinearFeatureBaseline.check_size(policy.obs_dim)
         return self.build(kind, **({"policy": policy} if kind.is_critic else {}))
 
     def dataset(self, key: str, env: Env) -> Dataset:
         """The data that a key names. A run folder keeps a copy of it."""
         horizon = self.settings["max_path_length"]
-        self.datasets[key] = self._find_dataset(key, self.settings[key], env, horizon)
+        self.datasets[key], said = self._find_dataset(key, self.located(key), env, horizon)
+        self.notices += said
         return self.datasets[key]
 
     def check_extras(self) -> None:

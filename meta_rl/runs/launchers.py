@@ -4,7 +4,9 @@ Each launcher takes `prepare(name)`, which gives a folder to resume and its over
 `(name, what went wrong or None)` as the runs end.
 """
 
+import json
 import pickle
+import re
 import shutil
 import sys
 import tempfile
@@ -58,8 +60,9 @@ def on_this_machine(names: Sequence[str], prepare: Prepare, threads: int | None)
 
 def _script_classes(folder: Path) -> bytes:
     """Those that a run names as `__main__:Class`, by value: no other process could import them."""
-    values = map(str, read_file(folder / "params.json").values())
-    names = [value.removeprefix("__main__:") for value in values if value.startswith("__main__:")]
+    names = re.findall(
+        r'"__main__:(\w+)"', json.dumps(read_file(folder / "params.json"), ensure_ascii=False)
+    )
     return cloudpickle.dumps({name: getattr(sys.modules["__main__"], name) for name in names})
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+from meta_rl.data.env_facts import Env, env_name, missing_task_methods, own_horizon
 from meta_rl.runs.config import Values
+from meta_rl.sim.family import Family
 
 # keys: (when they have no effect, in words and as a test of the settings)
 IDLE: dict[tuple[str, ...], tuple[str, Callable[[Values], object]]] = {
@@ -49,4 +51,21 @@ def early_decay(settings: Values, steps_per_iteration: int) -> Iterator[str]:
         yield (
             f"learning_rate_decay={decay} leaves under 1% of the rate before the end of "
             f"{iterations:,} iterations; {0.2 ** (1 / iterations):.6g} would leave a fifth"
+        )
+
+
+def about_env(env: Env, settings: Values, from_presets: set[str]) -> Iterator[str]:
+    """Where the env and the config ask for different things."""
+    name, length, own = env_name(env), settings["max_path_length"], own_horizon(env)
+    missing = missing_task_methods(env)
+    if len(missing) == 1 and not isinstance(env.unwrapped, Family):
+        yield f"{name} lacks the method {missing[0]}, so it is trained as a single task"
+    if env.spec and env.spec.max_episode_steps and length > env.spec.max_episode_steps:
+        yield f"{name} ends its episodes after {own} steps, before max_path_length={length}"
+    elif own not in (None, length) and from_presets & {"max_path_length", "env"} == {
+        "max_path_length"
+    }:
+        yield (
+            f"the preset's max_path_length={length} replaces the {own} steps of {name}; "
+            "max_path_length=null keeps the env's"
         )

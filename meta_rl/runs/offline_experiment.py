@@ -11,18 +11,18 @@ from gymnasium.spaces import Box
 from pydantic import BeforeValidator, Field
 
 from meta_rl.data.env_facts import default_horizon, space_sizes
-from meta_rl.data.files import load_dataset
+from meta_rl.data.files import read_dataset
 from meta_rl.offline.bodies import fall_rule
 from meta_rl.offline.crr import CRR
 from meta_rl.offline.dynamics import Ensemble
 from meta_rl.offline.learners import BehaviourCloning
 from meta_rl.offline.planner import ARCPlanner
 from meta_rl.offline.plas import PLAS
-from meta_rl.runs import catalog
 from meta_rl.runs.builder import Builder, Parameters, keys_of
 from meta_rl.runs.config import Config, Values
+from meta_rl.runs.envs import make_env
 from meta_rl.sim.batches import check_runnable
-from meta_rl.support.checks import Count, Natural, Width, configurable, convert, listed
+from meta_rl.support.checks import Count, Natural, Width, Wrappers, configurable, convert, listed
 from meta_rl.support.errors import UserError
 from meta_rl.support.runtime import Runtime
 from meta_rl.support.seeding import own_seed
@@ -41,6 +41,7 @@ class OfflineKeys:
         dataset: The command's first argument. `resume` takes it if the file has moved.
         env: A Gymnasium id, one of our families or `module:Class`.
         env_args: The arguments of its constructor.
+        wrappers: [Wrappers](envs.md#wrappers) to put around it.
         offline_algo: How the actor and the critics are trained.
         seed: The seed of every random stream.
         threads: How many cores to use. None is all of them. It does not change the result.
@@ -53,6 +54,7 @@ class OfflineKeys:
     dataset: str
     env: str
     env_args: dict[str, Any] | None = None
+    wrappers: Wrappers | None = None
     offline_algo: Annotated[Literal["crr", "plas"], _lower] = "crr"
     seed: Natural = 1
     threads: Width | None = None
@@ -79,17 +81,18 @@ class OfflineExperiment(Builder):
             self._build(run)
 
     def _build(self, run: Values) -> None:
-        self.env = env = catalog.make_env(run["env"], run["env_args"] or {})
+        self.env = env = make_env(run["env"], run["env_args"], run["wrappers"])
         check_runnable(env)
         space = env.action_space
         if not isinstance(space, Box) or not space.is_bounded():
             raise UserError(f"the planner needs bounded continuous actions, not {space}")
         self.settings["max_path_length"] = run["max_path_length"] or default_horizon(env)
-        self.fallen = None if run["env_args"] else fall_rule(run["env"])
+        changed = [key for key in ("env_args", "wrappers") if run[key]]
+        self.fallen = None if changed else fall_rule(run["env"])
         if self.fallen is None:
             self.notices.append(
-                f"no termination rule is known for {run['env']}"
-                f"{' with env_args' * bool(run['env_args'])}: imagined rollouts never end early"
+                f"no termination rule is known for {' with '.join([run['env'], *changed[:1]])}: "
+                "imagined rollouts never end early"
             )
 
         obs_dim, action_dim = space_sizes(env)
@@ -102,14 +105,20 @@ class OfflineExperiment(Builder):
         self.grid = self._grid()
         self._drop_unused(f"offline_algo={run['offline_algo']}")
 
-        self.dataset = load_dataset(run["dataset"], env, self.settings["max_path_length"])
+        run |= {key: self.located(key) for key in ("dataset", "models")}
+        self.dataset, notices = read_dataset(run["dataset"], env, self.settings["max_path_length"])
+        self.notices += notices
         self.stages["dynamics"].split(self.dataset)
         for key in ("dataset", "models"):  # so that the run resumes from any folder
             self.settings[key] = run[key] and str(Path(run[key]).expanduser().resolve())
         digest = hashlib.sha256()
         for values in self.dataset.arrays().values():
             digest.update(np.ascontiguousarray(values).data)
-        self.source = {"dataset": digest.hexdigest(), "env": [run["env"], run["env_args"] or {}]}
+        self.source: Values = {
+            "dataset": digest.hexdigest(),
+            "env": [run["env"], run["env_args"] or {}],
+        }
+        self.source["env"] += [run["wrappers"]] if run["wrappers"] else []
 
     def _grid(self) -> list[Values]:
         """Every combination of the planner's keys, each of which may be a list."""

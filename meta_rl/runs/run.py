@@ -10,10 +10,12 @@ import numpy as np
 from meta_rl.agent import Agent
 from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env, has_tasks
-from meta_rl.data.files import load_dataset, save_dataset
-from meta_rl.runs import config, folders
+from meta_rl.data.files import read_dataset, save_dataset
+from meta_rl.runs import config, edits, folders
+from meta_rl.runs.edits import RESUME_KEYS
 from meta_rl.runs.experiment import Experiment
 from meta_rl.sampling.recording import record
+from meta_rl.sim.batches import inner_env
 from meta_rl.support import checkpoint, logger
 from meta_rl.support.checks import Rates
 from meta_rl.support.errors import UserError
@@ -23,8 +25,6 @@ from meta_rl.tester import Tester
 from meta_rl.trainer import Trainer
 
 RECORDED_EPISODES = 10  # when a run folder is given in place of a dataset
-RESUME_KEYS = {"n_itr", "max_steps", "threads", "num_shards", "parallel", "envs_per_task"}
-RESUME_KEYS |= {"ray_workers", "ray_address", "worker_threads", "device"}
 
 
 class Run:
@@ -39,6 +39,7 @@ class Run:
 
     def __init__(self, experiment: Experiment, folder: Path) -> None:
         self.experiment, self.folder, self.trainer = experiment, folder, experiment.trainer
+        self._record = edits.record(experiment)  # of the files as they were when imported
 
     @classmethod
     def create(
@@ -76,10 +77,7 @@ class Run:
         given = folders.stored_config(folder, overrides)
         if folders.is_offline(folder):
             raise UserError(f"{folder} is an offline run: its scores are in results.json")
-        run = cls(stored_experiment(given, folder), folder)
-        if (folder / checkpoint.NAME).exists():
-            checkpoint.restore(folder / checkpoint.NAME, run.trainer)
-        return run
+        return cls(edits.restored(given, folder, lambda c: stored_experiment(c, folder)), folder)
 
     @classmethod
     def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
@@ -103,6 +101,7 @@ class Run:
         with locked(self.folder):
             self._check_current()
             write_text(self.folder / "params.json", self.experiment.to_json())
+            write_text(self.folder / edits.RECORD, self._record)
             # Log rows past the checkpoint are from a lost iteration, and go.
             log = logger.Log(self.folder, *options, keep_rows=self.trainer.itr)
             yield from self.trainer.iterations_into(log)
@@ -128,7 +127,7 @@ class Run:
     def default_steps(self) -> int:
         """Inner steps to test with: as in training, or one to fine-tune a pooled policy."""
         if self.trainer.algo.single_task:
-            return int(has_tasks(self.trainer.env.unwrapped))
+            return int(has_tasks(inner_env(self.trainer.env)))
         return self.trainer.num_inner_grad_steps
 
     @property
@@ -171,15 +170,16 @@ class Run:
 
 def stored_experiment(given: config.Config, folder: Path) -> Experiment:
     """With the folder's own copies of its datasets."""
-    return Experiment(given, lambda key, _, *fit: load_dataset(folder / f"{key}.npz", *fit))
+    return Experiment(given, lambda key, _, *fit: read_dataset(folder / f"{key}.npz", *fit))
 
 
-def find_dataset(key: str, path: str, env: Env, horizon: int) -> Dataset:
+def find_dataset(key: str, path: str, env: Env, horizon: int) -> tuple[Dataset, list[str]]:
     """A dataset, or some fresh episodes of a run's policy."""
     folder = Path(path).expanduser()
     if (folder / "params.json").is_file():
-        return Run.open(folder).collect(RECORDED_EPISODES).fitted_to(env)
-    return load_dataset(path, env, horizon)
+        dataset = Run.open(folder).collect(RECORDED_EPISODES)
+        return dataset.fitted_to(env), dataset.misfits(env)
+    return read_dataset(path, env, horizon)
 
 
 def load_policy(folder: str | Path, deterministic: bool = True) -> Agent:

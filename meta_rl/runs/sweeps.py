@@ -1,6 +1,7 @@
 """A grid of runs, a folder each."""
 
 import contextlib
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -13,8 +14,9 @@ from urllib.parse import quote
 
 from meta_rl.runs import config, folders, launchers
 from meta_rl.runs.config import LENGTH_KEYS, Values
+from meta_rl.runs.edits import RESUME_KEYS
 from meta_rl.runs.experiment import Experiment
-from meta_rl.runs.run import RESUME_KEYS, Run, find_dataset, stored_experiment
+from meta_rl.runs.run import Run, find_dataset, stored_experiment
 from meta_rl.shards.files import users_files
 from meta_rl.support import checkpoint
 from meta_rl.support.errors import UserError
@@ -108,7 +110,9 @@ class Sweep:
 
     def _experiment(self, keys: Values, kept: Values) -> Experiment:
         given = config.load(self.source, keys)
-        return Experiment(config.Config(given.values | kept, notices=given.notices), find_dataset)
+        return Experiment(
+            dataclasses.replace(given, values=given.values | kept, typed=set()), find_dataset
+        )
 
     def _name(self, keys: Values, settings: Values) -> str:
         varied = {k: v for k, v in keys.items() if k in settings and len(self.choices[k]) > 1}
@@ -195,7 +199,7 @@ class Sweep:
         last = (read_log(path) if path.exists() else [])[-1:]
         row: Row = {"run": name, "status": "failed" if failed else "finished"}
         for figures in last:
-            row["steps"] = int(figures["n_timesteps"])
+            row["steps"] = int(float(figures["n_timesteps"]))
             for key, value in figures.items():
                 if key.endswith("-AverageReturn") and value:
                     row[key.removesuffix("-AverageReturn").replace("Step_", "return ")] = float(

@@ -40,7 +40,8 @@ class Collector:
         if deterministic:
             self.noise[:] = 0
         self.state = actor.begin(*self.grid)
-        self.observations = np.zeros((self.size, space_sizes(env)[0]), actor.observation_dtype)
+        self.shape, dtype = actor.observation_form(env.observation_space)
+        self.observations = np.zeros((self.size, space_sizes(env)[0]), dtype)
         self.actions: np.ndarray | None = None
         self.rewards, self.endings = np.zeros(self.size), np.zeros(self.size, int)
         self.times = np.zeros(self.size, int)  # since each slot's episode began
@@ -115,7 +116,7 @@ class Collector:
         lasts = np.flatnonzero(steps["endings"])
         row_order = slots[endings != Ending.NONE].argsort(kind="stable")
         return Episodes(
-            observations=steps["observations"],
+            observations=steps["observations"].reshape(-1, *self.shape),
             actions=steps["actions"],
             rewards=steps["rewards"] * reward_scale,
             env_rewards=steps["rewards"],
@@ -124,6 +125,8 @@ class Collector:
             env_infos=env_infos,
             lengths=np.diff(lasts, prepend=-1),
             endings=steps["endings"][lasts],
-            last_observations=np.concatenate(self.last_observations)[row_order],
+            last_observations=np.concatenate(self.last_observations)[row_order].reshape(
+                -1, *self.shape
+            ),
             rows_per_task=np.bincount(steps["slots"][lasts] // self.grid[1]),
         )

@@ -8,7 +8,7 @@ import numpy as np
 from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env
 from meta_rl.data.episodes import Arrays, Episodes
-from meta_rl.data.files import MAX_BYTES
+from meta_rl.data.layouts import MAX_BYTES
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.sim.wrappers import env_actions
 from meta_rl.support.errors import UserError
@@ -49,7 +49,7 @@ def _arrays(episodes: Episodes, env: Env) -> Arrays:
     terminals[episodes.last_steps], timeouts[episodes.last_steps] = episodes.fell, ~episodes.fell
     return {
         "observations": episodes.observations,
-        "actions": env_actions(env, episodes.actions) + getattr(env.action_space, "start", 0),
+        "actions": env_actions(env, episodes.actions),
         "rewards": episodes.env_rewards,
         "terminals": terminals,
         "timeouts": timeouts,

@@ -6,15 +6,24 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
-from meta_rl.data.env_facts import Env, default_horizon, env_name, has_tasks, space_sizes
+from meta_rl.data.env_facts import (
+    Env,
+    default_horizon,
+    env_name,
+    has_tasks,
+    is_discrete,
+    space_sizes,
+)
 from meta_rl.data.episodes import Arrays, Ending, Episodes
+from meta_rl.data.spaces import choices
 from meta_rl.policies.normalizer import Normalizer
 from meta_rl.policies.policy import Policy, as_actor
 from meta_rl.sampling.collector import Collector
 from meta_rl.sampling.schedules import FixedSteps, Schedule, WholeEpisodes
-from meta_rl.sim.batches import check_runnable, make_batch
-from meta_rl.sim.protocol import EnvBatch, check_policy, draw_tasks
+from meta_rl.sim.batches import check_runnable, diagnose, make_batch
+from meta_rl.sim.protocol import EnvBatch, draw_tasks
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.support import logger
 from meta_rl.support.checks import Count, agreed, checked
@@ -26,6 +35,9 @@ from meta_rl.support.threads import serial_kernels
 
 MAX_EPISODES = 10**6  # in one batch
 MAX_VALUES = 10**9  # observations, actions and adapted parameters in one batch: 4 GB
+# A batch's columns beyond the names in `episode_figures`. An env's diagnostics may not take them.
+OUR_COLUMNS = {f"{word}Return" for word in ("Average", "Std", "Max", "Min", "AverageDiscounted")}
+OUR_COLUMNS |= {"AveragePolicyStd", "ExplainedVariance", "PolicyExecTime", "EnvExecTime"}
 
 
 class MAMLSampler:
@@ -57,7 +69,10 @@ class MAMLSampler:
         *,
         steps_per_env: Count | None = None,
     ) -> None:
-        check_runnable(env)
+        alone = parallel or (
+            meta_batch_size == 1 and (envs_per_task or rollouts_per_meta_task) == 1
+        )
+        check_runnable(env, together=not alone)
         if steps_per_env and has_tasks(env):
             raise UserError(
                 f"{env_name(env)} gets new tasks each iteration, so it needs whole episodes: "
@@ -77,7 +92,7 @@ class MAMLSampler:
         self.tasks: list[Any] | None = None
         self.figures: logger.Figures = {}  # of the latest batch
         if isinstance(policy, Policy):
-            check_policy(env, policy.obs_dim, policy.action_dim, policy.discrete)
+            _check_policy(env, policy)
             self.meta_batch_size = policy.task_count("sampler", meta_batch_size)
         if isinstance(env, NormalizedEnv) and (env.normalize_obs or env.normalize_reward):
             if not isinstance(policy, Policy):
@@ -121,7 +136,8 @@ class MAMLSampler:
 
     def check_size(self) -> None:
         episodes = self.num_tasks * self.rollouts_per_meta_task
-        per_step = self.obs_dim + 3 * self.action_dim
+        dtype = as_actor(self.policy).observation_form(self.env.observation_space)[1]
+        per_step = self.obs_dim // (4 if dtype.itemsize == 1 else 1) + 3 * self.action_dim
         adapted = self.num_tasks * len(getattr(self.policy, "params", ()))
         values = episodes * self.schedule.steps * per_step + adapted
         if episodes > MAX_EPISODES or values > MAX_VALUES:
@@ -134,7 +150,7 @@ class MAMLSampler:
     def envs(self) -> EnvBatch:
         self.check_size()
         size = self.num_tasks * self.envs_per_task
-        return make_batch(self.env, size, get_threads(), self.parallel)
+        return make_batch(self.env, size, get_threads(), self.parallel, not self.steps_per_env)
 
     def draw_tasks(self, itr: int, fixed: Any = None) -> list[Any]:
         """That iteration's tasks, or the `fixed` one in every place."""
@@ -166,8 +182,9 @@ class MAMLSampler:
             self.carry = schedule.play(collector, self.carry)
             episodes = collector.episodes(self._reward_scale)
         seconds = {name: Moments.of(np.array([value])) for name, value in collector.seconds.items()}
-        own = schedule.figures(self.env, episodes, self.carry)
-        self.figures = episode_figures(episodes) | own | seconds
+        ours = episode_figures(episodes) | schedule.figures(self.carry)
+        users = diagnose(self.env, episodes, whole=not self.steps_per_env)
+        self.figures = logger.beside(ours, users, OUR_COLUMNS) | seconds
         if log:
             logger.log_figures(seconds, log_prefix)
         return episodes
@@ -201,6 +218,23 @@ class MAMLSampler:
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key != "envs"}
         return state | {"tasks": None, "carry": None}
+
+
+def _check_policy(env: Env, policy: Policy) -> None:
+    """Refuses a policy that cannot act in `env`."""
+    space, sizes = env.action_space, (policy.obs_dim, policy.action_dim)
+    several = None if isinstance(space, Discrete) else choices(space) or None
+    if is_discrete(env) != policy.discrete or several != policy.choices:
+        wanted = "CategoricalMLPPolicy" if is_discrete(env) else "GaussianMLPPolicy"
+        wanted += f" with choices={list(several)}" if several else ""
+        raise UserError(f"{env_name(env)} has the action space {space}: use {wanted}")
+    if sizes != space_sizes(env):
+        raise UserError(
+            f"the policy has (obs_dim, action_dim) = {sizes}, "
+            f"but {env_name(env)} needs {space_sizes(env)}"
+        )
+    if policy.reads_bytes(env.observation_space) and getattr(env, "normalize_obs", False):
+        raise UserError("a network reads pictures of uint8 as they are: leave normalize_obs out")
 
 
 def episode_figures(episodes: Episodes) -> logger.Figures:

@@ -5,10 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from meta_rl.data.env_facts import Env
-from meta_rl.data.episodes import Arrays, Episodes
+from meta_rl.data.episodes import Arrays
 from meta_rl.sampling.collector import Collector
-from meta_rl.sim.batches import diagnose
 from meta_rl.support.logger import Figures
 from meta_rl.support.stats import Moments
 
@@ -23,7 +21,7 @@ class Schedule(Protocol):
     def play(self, collector: Collector, carry: Arrays | None) -> Arrays | None:
         """Fills the collector, and returns the next carry."""
 
-    def figures(self, env: Env, episodes: Episodes, carry: Any) -> Figures:
+    def figures(self, carry: Any) -> Figures:
         """What to log about the batch, beyond what its episodes alone show."""
 
 
@@ -39,7 +37,9 @@ class WholeEpisodes:
         task, episode = np.divmod(np.arange(collector.size), collector.grid[1])
         turn, seat = np.divmod(episode, self.envs_per_task)
         sims = task * self.envs_per_task + seat
-        for current in range(turn.max() + 1):
+        if capacity := collector.envs.capacity:
+            turn += sims // capacity * (turn.max() + 1)
+        for current in np.unique(turn):
             live = np.flatnonzero(turn == current)
             collector.reset(live, sims[live], starts[live])
             for t in range(self.steps):
@@ -47,8 +47,8 @@ class WholeEpisodes:
                 if not len(live):
                     break
 
-    def figures(self, env: Env, episodes: Episodes, carry: Any) -> Figures:
-        return diagnose(env, episodes)
+    def figures(self, carry: Any) -> Figures:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class FixedSteps:
         state = envs.get_state()
         return carry if state is None else carry | {"envs": state}
 
-    def figures(self, env: Env, episodes: Episodes, carry: Any) -> Figures:
+    def figures(self, carry: Any) -> Figures:
         """Those of each slot's latest whole episode, since a batch may see none of them end."""
         whole = carry["lengths"] > 0
         return {

@@ -29,13 +29,16 @@ def write_folder(folder: Path, files: Files) -> None:
             file.write(data)
 
 
-def users_files(models: Iterable[str | Path | None] = ()) -> Files:
-    """Every imported module that is not installed, and those of `models` under this folder."""
+def users_files(models: Iterable[str | Path | None] = (), script: bool = False) -> Files:
+    """Every imported module that is not installed, and those of `models` under this folder.
+
+    With `script`, the program's own file is among them.
+    """
     installed = [sysconfig.get_path("stdlib"), site.getuserbase(), *site.getsitepackages()]
     files = {}
     for name, module in list(sys.modules.items()):
         path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-        ours = name.partition(".")[0] in ("meta_rl", "__main__")
+        ours = name.partition(".")[0] == "meta_rl" or (name == "__main__" and not script)
         if ours or path.suffix != ".py" or any(map(path.is_relative_to, installed)):
             continue
         if path.is_file():

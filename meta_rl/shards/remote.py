@@ -12,6 +12,7 @@ from meta_rl.shards.connection import PATIENCE, check_room, connected
 from meta_rl.shards.files import users_files
 from meta_rl.shards.local import Shard, Shards
 from meta_rl.shards.worker import Worker
+from meta_rl.sim.copies import Packed
 from meta_rl.support.errors import UserError, WorkerLost
 from meta_rl.support.runtime import set_threads
 from meta_rl.support.threads import serial_kernels
@@ -48,7 +49,9 @@ class RayShards(Shards):
         if self.without_shard:
             settings = self.threads, torch.get_default_dtype()
             ranks, self.without_shard = self.without_shard, []
-            self._ask({rank: _order(_take_shard, self.shards[rank], *settings) for rank in ranks})
+            self._ask(
+                {rank: _order(_take_shard, Packed(self.shards[rank]), *settings) for rank in ranks}
+            )
         return self._ask(dict.fromkeys(self.actors, _order(_serve, function, args)))
 
     def _ask(self, orders: dict[int, bytes]) -> list[Any]:

@@ -11,13 +11,17 @@ import numpy as np
 
 from meta_rl.data.env_facts import Env, env_name, space_sizes
 from meta_rl.data.episodes import Episodes
+from meta_rl.data.spaces import picture_shape
+from meta_rl.sim.copies import copier, weight
 from meta_rl.sim.family import Family
-from meta_rl.sim.looping import LoopBatch, WorkerBatch, probe_env
-from meta_rl.sim.protocol import EnvBatch, Step
+from meta_rl.sim.looping import InTurns, LoopBatch, WorkerBatch
+from meta_rl.sim.protocol import BatchAround, EnvBatch, Step
 from meta_rl.sim.wrappers import BatchWrapper, NormalizedEnv
 from meta_rl.support import logger
 from meta_rl.support.errors import EnvError, UserError
 from meta_rl.support.stats import Moments
+
+COPIES_BYTES = 256 * 10**6  # if all copies of a looped env would take more, they play in turns
 
 
 def layers(env: Env) -> tuple[list[BatchWrapper], Env]:
@@ -42,7 +46,8 @@ def batched_family(env: Env) -> Family | None:
     return env if all(getattr(type(env), f) is getattr(Family, f) for f in faces) else None
 
 
-def check_runnable(env: Env) -> None:
+def check_runnable(env: Env, together: bool = False) -> None:
+    """`together` says that several copies will run at once in one process."""
     space_sizes(env)
     layer = env
     while isinstance(layer, gymnasium.Wrapper):
@@ -52,11 +57,16 @@ def check_runnable(env: Env) -> None:
         ):
             raise UserError("with these options, normalize must be the outermost wrapper")
     if not batched_family(env):
-        probe_env(inner_env(env))
+        copier(inner_env(env), together)
 
 
-def diagnose(env: Env, episodes: Episodes) -> logger.Figures:
-    """The env's own figures for some whole episodes."""
+def diagnose(env: Env, episodes: Episodes, whole: bool = True) -> logger.Figures:
+    """The env's own figures. Those that we wrote are left out unless the episodes are `whole`."""
+    inner = env.unwrapped
+    if isinstance(inner, Family) and not whole:
+        hook = getattr(env.get_wrapper_attr("log_diagnostics"), "__module__", "")
+        if all(home.startswith("meta_rl.") for home in (hook, inner.diagnostics.__module__)):
+            return {}
     family = batched_family(env)
     if family and type(family).log_diagnostics is Family.log_diagnostics:
         return family.figures(episodes)
@@ -69,55 +79,54 @@ def diagnose(env: Env, episodes: Episodes) -> logger.Figures:
     }
 
 
-def make_batch(env: Env, size: int, threads: int, parallel: bool) -> EnvBatch:
+def make_batch(
+    env: Env, size: int, threads: int, parallel: bool, in_turns: bool = False
+) -> EnvBatch:
+    """`size` copies. `in_turns` says that the caller heeds the batch's `capacity`."""
     wrappers, inner = layers(env)
     batch: EnvBatch
     if family := batched_family(env):
         batch = _Guarded(family, size, threads)
     else:
-        batch = WorkerBatch(inner, size, threads) if parallel else LoopBatch(inner, size)
+        affordable = max(COPIES_BYTES // weight(inner), threads if parallel else 1)
+        count = min(size, affordable) if in_turns else size
+        batch = WorkerBatch(inner, count, threads) if parallel else LoopBatch(inner, count)
+        batch = InTurns(batch, size, count) if count < size else batch
     for wrapper in wrappers:
         batch = wrapper.around_batch(batch, size)
     return batch
 
 
-class _Guarded(EnvBatch):
+class _Guarded(BatchAround):
     """A family's batch, with its failures traced to the env and the task."""
 
     def __init__(self, family: Family, size: int, threads: int) -> None:
         self.name, self.obs_dim = env_name(family), space_sizes(family)[0]
-        self.batch = family.batch(size, threads)
+        super().__init__(family.batch(size, threads))
+        self.size, self.picture = size, picture_shape(family.observation_space)
         self.tasks: Sequence[Any] = []
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         self.tasks = tasks
         self.batch.set_tasks(tasks)
 
-    def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        return self.batch.draw_starts(rng, n)
-
-    def draw_noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        return self.batch.draw_noise(rng, n)
-
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        observations = self._call(self.batch.reset, ids, starts)
-        self._check(ids, "observations", observations, self.obs_dim)
-        return observations
+        return self._flat(ids, self._call(self.batch.reset, ids, starts))
 
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         step = self._call(self.batch.step, ids, actions, noise)
-        self._check(ids, "observations", step.observations, self.obs_dim)
+        observations = self._flat(ids, step.observations)
         self._check(ids, "rewards", step.rewards)
-        return step
+        return step._replace(observations=observations)
 
-    def get_state(self) -> np.ndarray | None:
-        return self.batch.get_state()
-
-    def set_state(self, state: np.ndarray) -> None:
-        self.batch.set_state(state)
+    def _flat(self, ids: np.ndarray, observations: np.ndarray) -> np.ndarray:
+        if np.shape(observations)[1:] == self.picture:
+            observations = observations.reshape(len(observations), -1)
+        self._check(ids, "observations", observations, self.obs_dim)
+        return observations
 
     def _task_indices(self, ids: np.ndarray) -> np.ndarray:
-        return ids * len(self.tasks) // self.batch.size
+        return ids * len(self.tasks) // self.size
 
     def _failure(self, task: int, reason: str) -> EnvError:
         return EnvError(f"{self.name} failed on the task {reprlib.repr(self.tasks[task])}:{reason}")
@@ -125,12 +134,12 @@ class _Guarded(EnvBatch):
     def _call(self, method: Callable[..., Any], ids: np.ndarray, *arrays: np.ndarray) -> Any:
         try:
             return method(ids, *arrays)
-        except Exception:
+        except (Exception, SystemExit):
             trace, owners = traceback.format_exc(), self._task_indices(ids)
         for task in np.unique(owners):  # the run is over anyway, so try each task alone
             try:
                 method(ids[owners == task], *(array[owners == task] for array in arrays))
-            except Exception:
+            except (Exception, SystemExit):
                 raise self._failure(task, f"\n{trace}") from None
         raise EnvError(f"{self.name} failed on several tasks together:\n{trace}")
 

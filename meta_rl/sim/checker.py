@@ -7,9 +7,20 @@ from typing import Any
 import numpy as np
 from cloudpickle import dumps
 
-from meta_rl.data.env_facts import TASK_METHODS, Env, env_name, has_tasks, space_sizes
-from meta_rl.sim.looping import LoopBatch, probe_env
+from meta_rl.data.env_facts import (
+    Env,
+    env_name,
+    has_method,
+    has_tasks,
+    missing_task_methods,
+    space_sizes,
+)
+from meta_rl.data.spaces import flat_actions
+from meta_rl.sim.batches import inner_env
+from meta_rl.sim.copies import copier
+from meta_rl.sim.looping import LoopBatch
 from meta_rl.sim.protocol import draw_tasks
+from meta_rl.sim.trials import same
 from meta_rl.support.errors import EnvError, UserError
 from meta_rl.support.seeding import seeded_globals, stream
 
@@ -20,17 +31,17 @@ def check_env(env: Env, steps: int = 100) -> None:
     """Raises a UserError that says what is wrong with a task family, and how to mend it.
 
     Args:
-        env: The env. A few episodes are played on copies of it.
+        env: The env. A few episodes are played on copies of it, and two short ones on the env
+            itself, to see that the copies behave like it.
         steps: The most steps in each of those episodes.
     """
     space_sizes(env)
-    if not has_tasks(env):
-        missing = [name for name in TASK_METHODS if not env.has_wrapper_attr(name)]
+    if missing := missing_task_methods(env) + ["get_task"] * (not has_method(env, "get_task")):
         raise UserError(f"{env_name(env)} lacks the method {' and '.join(missing)}")
-    probe_env(env)
+    copier(inner_env(env))
     try:
         with seeded_globals(0):
-            problem = _first_problem(env, steps)
+            problem = _first_problem(inner_env(env) if has_tasks(inner_env(env)) else env, steps)
     except EnvError as error:
         raise UserError(str(error)) from None
     if problem:
@@ -43,29 +54,30 @@ def _first_problem(env: Env, steps: int) -> str | None:
         pickle.loads(dumps(tasks))
     except Exception as error:
         return f"its tasks must be picklable, to reach the workers: {error}"
-    if not _same(tasks, draw_tasks(env, 8, stream(0))):
+    if not same(tasks, draw_tasks(env, 8, stream(0))):
         return "sample_tasks ignores the seed; draw from np.random or self.np_random"
 
+    make = copier(env)
     for task in tasks:
-        probe = copy.deepcopy(env)
+        probe = make()
         get_task = probe.get_wrapper_attr("get_task")
         probe.get_wrapper_attr("set_task")(task)
-        if not _same(get_task(), task):
+        if not same(get_task(), task):
             return f"get_task returns {get_task()!r} after set_task({task!r})"
         probe.reset(seed=0)
-        if not _same(get_task(), task):
+        if not same(get_task(), task):
             return "reset changes the task; only set_task may do that"
 
     batch = LoopBatch(env, 1)  # one copy throughout: a fresh one would clone any generator
     played = _play(batch, tasks[0], steps)
     batch.salt = 1
-    if not _same(played, _play(batch, tasks[0], steps)):
+    if not same(played, _play(batch, tasks[0], steps)):
         return (
             "one seed gave two different episodes; call super().reset(seed=seed) in reset, "
             "and draw from self.np_random rather than np.random"
         )
-    others = [task for task in tasks if not _same(task, tasks[0])]
-    if others and all(_same(played, _play(batch, task, steps)) for task in others):
+    others = [task for task in tasks if not same(task, tasks[0])]
+    if others and all(same(played, _play(batch, task, steps)) for task in others):
         return f"the task changes nothing: different tasks gave the same episodes of {steps} steps"
     return None
 
@@ -79,20 +91,9 @@ def _play(batch: LoopBatch, task: Any, steps: int) -> list[Any]:
         record.append(batch.reset(_ONLY, np.array([episode])))
         for t in range(steps):
             if t % 10 == 0:
-                action = np.array([space.sample() - getattr(space, "start", 0)])
+                action = flat_actions(space, [space.sample()])
             step = batch.step(_ONLY, action, np.array([[t]]))
             record += [step.observations, step.rewards]
             if step.endings[0]:
                 break
     return record
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Equality through containers, arrays and plain objects."""
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if type(a) is type(b) and hasattr(a, "__dict__") and not hasattr(a, "__array__"):
-        return a is b or dumps(a) == dumps(b) or _same(vars(a), vars(b))
-    return bool(np.array_equal(a, b))

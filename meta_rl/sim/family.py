@@ -8,8 +8,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from meta_rl.data.env_facts import has_tasks
 from meta_rl.data.episodes import Arrays, Ending, Episodes, PathDict
-from meta_rl.sim.protocol import EnvBatch, Step
+from meta_rl.data.spaces import flat_actions, picture_shape
+from meta_rl.sim.protocol import EnvBatch, Step, draw_tasks, endings_of
 from meta_rl.support import logger
 from meta_rl.support.errors import UserError
 from meta_rl.support.portable import Portable
@@ -17,6 +19,7 @@ from meta_rl.support.seeding import seeded_globals
 from meta_rl.support.stats import Moments
 
 _ONLY = np.zeros(1, int)
+_WHILE_PLAYING = "_single", "_watch", "_camera"  # made when needed, and never copied
 
 
 class Family(Portable, gymnasium.Env[Any, Any]):
@@ -26,6 +29,7 @@ class Family(Portable, gymnasium.Env[Any, Any]):
     spreads: tuple[str, ...] = ()  # diagnostics that are logged with their min, max and std too
     sample_tasks: Callable[[int], Sequence[Any]]  # left undefined by an env without tasks
     _task: Any = None
+    _task_is_given = True  # or else `reset` drew it, and its seed decides it
 
     def batch(self, size: int, threads: int) -> "FamilyBatch":
         raise NotImplementedError
@@ -51,12 +55,12 @@ class Family(Portable, gymnasium.Env[Any, Any]):
 
     def set_task(self, task: Any) -> None:
         self.check_task(task)
-        self._task = copy.deepcopy(task)
+        self._task, self._task_is_given = copy.deepcopy(task), True
         if "_single" in vars(self):
             self._single.set_tasks([task])
 
     def get_task(self) -> Any:
-        if self._task is None and hasattr(self, "sample_tasks"):
+        if self._task is None and has_tasks(self):
             self._task = self.sample_tasks(1)[0]
         return copy.deepcopy(self._task)
 
@@ -71,7 +75,7 @@ class Family(Portable, gymnasium.Env[Any, Any]):
     @cached_property
     def _task_shapes(self) -> Any:
         with seeded_globals(0):
-            return _shapes(self.sample_tasks(1)[0] if hasattr(self, "sample_tasks") else None)
+            return _shapes(self.sample_tasks(1)[0] if has_tasks(self) else None)
 
     @cached_property
     def _single(self) -> "FamilyBatch":
@@ -83,8 +87,20 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        observations = self._single.reset(_ONLY, self.start(self.np_random, 1))
-        return observations[0].astype(self.observation_space.dtype), {}
+        if has_tasks(self) and (self._task is None or not (self._task_is_given or seed is None)):
+            (task,) = draw_tasks(self, 1, self.np_random.spawn(1)[0])
+            self.set_task(task)
+            self._task_is_given = False
+        start = self.start(self.np_random, 1)
+        return self._shown(self._current().reset(_ONLY, start)[0]), {}
+
+    def _current(self) -> "FamilyBatch":
+        """The batch of one, up to date with whatever has been changed in the env."""
+        return self._single
+
+    def _shown(self, observation: np.ndarray) -> np.ndarray:
+        shape = picture_shape(self.observation_space) or observation.shape
+        return observation.astype(self.observation_space.dtype).reshape(shape)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if "_single" not in vars(self):
@@ -93,17 +109,20 @@ class Family(Portable, gymnasium.Env[Any, Any]):
             raise UserError(
                 f"an action has shape {self.action_space.shape}, not {np.shape(action)}"
             )
-        actions = np.asarray(action, float if self.action_space.shape else int)[None]
-        step = self._single.step(_ONLY, actions, self._single.draw_noise(self.np_random, 1))
+        batch, actions = self._current(), flat_actions(self.action_space, [action])
+        step = batch.step(_ONLY, actions, batch.draw_noise(self.np_random, 1))
         info = {key: value[0] for key, value in step.infos.items()}
         if step.endings[0] == Ending.DIVERGED:
             info["diverged"] = True
-        observation = step.observations[0].astype(self.observation_space.dtype)
+        observation = self._shown(step.observations[0])
         return observation, float(step.rewards[0]), bool(step.endings[0]), False, info
+
+    def render(self) -> Any:
+        """None, unless the family has a picture to give."""
 
     def state_dict(self) -> dict[str, Any]:
         """The task, and the public attributes, which a user may have changed."""
-        derived = ("_", "observation_space", "action_space", "spec")
+        derived = ("_", "observation_space", "action_space", "spec", "metadata")
         public = {key: value for key, value in vars(self).items() if not key.startswith(derived)}
         return public | {"task": self._task}
 
@@ -112,7 +131,7 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         self._task = vars(self).pop("task")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_single"}
+        return {key: value for key, value in vars(self).items() if key not in _WHILE_PLAYING}
 
 
 def _shapes(task: Any) -> Any:
@@ -157,7 +176,7 @@ class TaskFamily(Family):
         return np.zeros((n, 0))
 
     def observe(self, state: np.ndarray) -> np.ndarray:
-        """[n, state] -> [n, obs]"""
+        """[n, state] -> [n, obs], or for pictures [n, *shape]"""
         return state
 
     def transition(
@@ -165,6 +184,11 @@ class TaskFamily(Family):
     ) -> tuple[np.ndarray, np.ndarray, Any]:
         """The next state [n, state], the reward [n], and whether it terminated ([n] or False)."""
         raise NotImplementedError
+
+    @property
+    def current_state(self) -> np.ndarray:
+        """[state], as `reset` and `step` have left it."""
+        return self._single.states[0].copy()  # type: ignore[attr-defined]
 
     def batch(self, size: int, threads: int) -> FamilyBatch:
         return _ArrayBatch(self, size)
@@ -189,8 +213,7 @@ class _ArrayBatch(FamilyBatch):
             self.states[ids], actions, self.tasks_of(ids), noise
         )
         self.states[ids] = states
-        endings = np.where(terminated, Ending.TERMINATED, np.zeros(len(ids), int))
-        return Step(self.family.observe(states), rewards, endings, {})
+        return Step(self.family.observe(states), rewards, endings_of(terminated, len(ids)), {})
 
     def get_state(self) -> np.ndarray:
         return self.states.copy()

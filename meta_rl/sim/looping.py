@@ -7,43 +7,18 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cloudpickle
 import numpy as np
-from gymnasium import spaces
 from joblib.externals.loky import BrokenProcessPool
 
 from meta_rl.data.env_facts import Env, env_name, has_tasks
 from meta_rl.data.episodes import Arrays, Ending, concatenate
-from meta_rl.sim.protocol import EnvBatch, Step, draw_tasks
-from meta_rl.support.errors import EnvError, UserError
+from meta_rl.data.spaces import flatten, own_actions
+from meta_rl.sim.copies import Packed, copier
+from meta_rl.sim.family import Family
+from meta_rl.sim.protocol import BatchAround, EnvBatch, Step
+from meta_rl.support.errors import EnvError
 from meta_rl.support.processes import new_worker
-from meta_rl.support.seeding import preserved_globals, seed_globals, stream
-
-OLD_GYM = (
-    "follows old Gym's interface. Change two lines:\n"
-    "  def reset(self, *, seed=None, options=None): super().reset(seed=seed); return obs, {}\n"
-    "  def step(self, action): return obs, reward, terminated, truncated, info"
-)
-
-
-@preserved_globals()
-def probe_env(env: Env) -> None:
-    """Refuses an env that cannot be copied, or that fails one reset and step as old Gym's do."""
-    try:
-        probe = copy.deepcopy(env)
-        cloudpickle.dumps(env)
-    except Exception as error:
-        raise UserError(f"{env_name(env)} must be picklable, to be copied: {error}") from None
-    try:
-        if has_tasks(probe):
-            probe.get_wrapper_attr("set_task")(draw_tasks(probe, 1, stream(0))[0])
-        first = probe.reset(seed=0)
-        old = not isinstance(first, tuple) or len(probe.step(probe.action_space.sample())) == 4
-    except Exception as error:  # other failures are reported when they happen, with their task
-        old = "keyword argument 'seed'" in str(error) or "(expected 5, got 4)" in str(error)
-    probe.close()
-    if old:
-        raise UserError(f"{env_name(env)} {OLD_GYM}")
+from meta_rl.support.seeding import preserved_globals, seed_globals
 
 
 class LoopBatch(EnvBatch):
@@ -58,7 +33,9 @@ class LoopBatch(EnvBatch):
     def __init__(self, env: Env, size: int) -> None:
         self.name, self.has_tasks = env_name(env), has_tasks(env)
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.envs = [copy.deepcopy(env) for _ in range(size)]
+        self.ours = isinstance(env.unwrapped, Family)
+        make = copier(env, together=size > 1)
+        self.envs = [make() for _ in range(size)]
         self.tasks: list[Any] = [None] * size
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
@@ -77,9 +54,7 @@ class LoopBatch(EnvBatch):
         return np.array(self._each(self._reset, ids, starts.tolist()))
 
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
-        space = self.action_space
-        actions = actions.astype(space.dtype).reshape(len(ids), *(space.shape or ()))
-        values = (actions + space.start).tolist() if isinstance(space, spaces.Discrete) else actions
+        values = own_actions(self.action_space, actions)
         observations, rewards, endings, infos = zip(
             *self._each(self._step, ids, zip(values, noise[:, 0].tolist(), strict=True)),
             strict=True,
@@ -97,7 +72,7 @@ class LoopBatch(EnvBatch):
         for i, value in zip(ids, values, strict=True):
             try:
                 results.append(call(self.envs[i], value))
-            except Exception:
+            except (Exception, SystemExit):
                 task = f" on the task {reprlib.repr(self.tasks[i])}" if self.has_tasks else ""
                 raise EnvError(f"{self.name} failed{task}:\n{traceback.format_exc()}") from None
         return results
@@ -123,15 +98,13 @@ class LoopBatch(EnvBatch):
             if isinstance(value, int | float | np.number | np.bool_)
             or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
         }
-        ending = Ending.DIVERGED if numbers.pop("diverged", False) else ending
+        if self.ours and numbers.pop("diverged", False):
+            ending = Ending.DIVERGED
         return self._flat(observation), earned.item(), ending, numbers
 
     def _flat(self, observation: Any) -> np.ndarray:
-        shape = self.observation_space.shape
-        if shape is not None and np.shape(observation) != shape:
-            raise ValueError(f"an observation has shape {np.shape(observation)}, not {shape}")
-        flat = np.array(spaces.flatten(self.observation_space, observation), float)
-        if not np.isfinite(flat).all():
+        flat = flatten(self.observation_space, observation)
+        if flat.dtype.kind == "f" and not np.isfinite(flat).all():
             raise ValueError(f"an observation holds NaN or infinity: {flat}")
         return flat
 
@@ -155,10 +128,12 @@ class WorkerBatch(EnvBatch):
 
     def __init__(self, env: Env, size: int, workers: int) -> None:
         self.name, self.size = env_name(env), size
+        copier(env, together=size > workers)  # settles how the env travels
         self.bounds = np.linspace(0, size, min(workers, size) + 1).astype(int)
         self.pools = [new_worker() for _ in self.bounds[1:]]
         sizes = np.diff(self.bounds)
-        self._wait([pool.submit(_build, env, n) for pool, n in zip(self.pools, sizes, strict=True)])
+        orders = zip(self.pools, sizes, strict=True)
+        self._wait([pool.submit(_build, Packed(env), n) for pool, n in orders])
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         each = [task for task in tasks for _ in range(self.size // len(tasks))]
@@ -196,3 +171,28 @@ class WorkerBatch(EnvBatch):
             return [future.result() for future in futures]
         except BrokenProcessPool as error:
             raise EnvError(f"a worker running {self.name} died: {error}") from error
+
+
+class InTurns(BatchAround):
+    """`size` copies played by the `capacity` that `batch` has, one block of ids after another."""
+
+    capacity: int
+
+    def __init__(self, batch: EnvBatch, size: int, capacity: int) -> None:
+        self.batch, self.size, self.capacity = batch, size, capacity
+        self.tasks: list[Any] = []
+        self.block: int | None = None  # whose tasks the real copies have
+
+    def set_tasks(self, tasks: Sequence[Any]) -> None:
+        self.tasks = [task for task in tasks for _ in range(self.size // len(tasks))]
+        self.block = None
+
+    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        if (block := ids[0] // self.capacity) != self.block:
+            tasks = self.tasks[block * self.capacity :][: self.capacity]
+            self.batch.set_tasks(tasks + tasks[-1:] * (self.capacity - len(tasks)))
+            self.block = block
+        return self.batch.reset(ids % self.capacity, starts)
+
+    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        return self.batch.step(ids % self.capacity, actions, noise)

@@ -1,9 +1,7 @@
 """Task families on `mujoco.batch`: one call advances every live simulation."""
 
 import contextlib
-import pickle
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,29 +14,14 @@ from mujoco.batch import Batch, SimulationError
 
 from meta_rl.data.episodes import Arrays, Ending, Episodes
 from meta_rl.sim.family import Family, FamilyBatch
-from meta_rl.sim.protocol import Step
+from meta_rl.sim.models import Camera, ModelWatch, fingerprint, quiet_mujoco
+from meta_rl.sim.protocol import Step, endings_of
 from meta_rl.support.checks import NonNegative, checked
 from meta_rl.support.errors import UserError
-from meta_rl.support.scopes import Shared
+from meta_rl.support.logger import beside
 
 ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
-
-
-@Shared
-@contextlib.contextmanager
-def quiet_mujoco() -> Iterator[None]:
-    """Divergence is counted in our log; MuJoCo would also write a file in the current folder."""
-    before, quiet = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
-    quiet.logto_console = quiet.logto_file = False
-    quiet.set()
-    try:
-        yield
-    finally:
-        before.set()
-
-
-def _fingerprint(model: mujoco.MjModel) -> int:
-    return zlib.crc32(pickle.dumps(model))
+VELOCITIES = "forward_vel", "lateral_vel"  # our own infos
 
 
 class Sims:
@@ -62,6 +45,7 @@ class MujocoFamily(Family):
     contact_forces = False  # whether `sim.cfrc_ext` is computed
     max_speed = 1e4  # a joint faster than this has diverged
     fast_physics = False  # see `use_fast_physics`
+    metadata = {"render_modes": ["rgb_array"]}
 
     def __init__(self) -> None:
         low, high = self.model.actuator_ctrlrange.T.astype(np.float32)
@@ -69,6 +53,7 @@ class MujocoFamily(Family):
         self.action_space = Box(np.where(limited, low, -np.inf), np.where(limited, high, np.inf))
         size = self.observe(Sims(Batch(self.model, 1, 1), np.zeros(1, int))).shape[1]
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
+        self.metadata = self.metadata | {"render_fps": round(1 / self.dt)}
 
     @cached_property
     @quiet_mujoco()
@@ -91,7 +76,7 @@ class MujocoFamily(Family):
         if total_mass > 0:
             mujoco.mj_setTotalmass(model, total_mass)
             mujoco.mj_setConst(model, mujoco.MjData(model))
-        self._as_compiled = _fingerprint(model)
+        self._as_compiled = fingerprint(model)
         return model
 
     @property
@@ -101,11 +86,11 @@ class MujocoFamily(Family):
     def use_fast_physics(self) -> Self:
         """Replaces RK4 by `implicitfast`: a quarter of the work, but other trajectories."""
         if self.uses_rk4:
-            unedited = _fingerprint(self.model) == self._as_compiled
+            unedited = fingerprint(self.model) == self._as_compiled
             self.model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
             self.fast_physics = True
             if unedited:
-                self._as_compiled = _fingerprint(self.model)
+                self._as_compiled = fingerprint(self.model)
         return self
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -116,7 +101,7 @@ class MujocoFamily(Family):
     def state_dict(self) -> dict[str, Any]:
         """Holds the model only if the user has edited it, since its format is MuJoCo's."""
         state = super().state_dict()
-        if _fingerprint(self.model) == self._as_compiled:
+        if fingerprint(self.model) == self._as_compiled:
             del state["model"]
         return state
 
@@ -128,6 +113,31 @@ class MujocoFamily(Family):
     def qpos(self) -> np.ndarray:
         """The pose of the env as `reset` and `step` have left it."""
         return self._single.sims.qpos[0].copy()  # type: ignore[attr-defined]
+
+    @cached_property
+    def _watch(self) -> ModelWatch:
+        return ModelWatch(self.model)
+
+    def _current(self) -> FamilyBatch:
+        """A batch simulates a copy of the model, so an edit needs a new batch."""
+        if "_single" in vars(self) and self._watch.sees_edit(self.model):
+            state, only = vars(self).pop("_single").get_state(), np.zeros(1, int)
+            del self._watch
+            self._single.reset(only, self.start(np.random.default_rng(0), 1))
+            self._single.set_state(state)
+        _ = self._watch
+        return self._single
+
+    @cached_property
+    def _camera(self) -> Camera:
+        return Camera(self.model, 320)
+
+    def render(self) -> Any:
+        return self._camera(self.qpos) if self.render_mode else None
+
+    def close(self) -> None:
+        if "_camera" in vars(self):
+            vars(self).pop("_camera").close()
 
     def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
         """[n, nq + nv]"""
@@ -166,7 +176,7 @@ class MujocoFamily(Family):
     def diagnostics(self, episodes: Episodes) -> Arrays:
         sums = {key: episodes.row_sums(value) for key, value in episodes.env_infos.items()}
         x, y = sums.pop("forward_vel") * self.dt, sums.pop("lateral_vel", 0) * self.dt
-        return {"Distance": np.hypot(x, y), "ForwardProgress": x} | sums
+        return beside({"Distance": np.hypot(x, y), "ForwardProgress": x}, sums)
 
     def batch(self, size: int, threads: int) -> FamilyBatch:
         return _MujocoBatch(self, size, threads)
@@ -240,19 +250,20 @@ class _MujocoBatch(FamilyBatch):
         velocity = (positions - self.positions[ids]) / family.dt
         terms = family.reward_terms(sim, velocity, actions, self.tasks_of(ids))
         terms = {key: np.broadcast_to(value, len(ids)) for key, value in terms.items()}
-        infos = terms | dict(zip(("forward_vel", "lateral_vel"), velocity.T, strict=False))
-        endings = np.where(family.terminated(sim), Ending.TERMINATED, np.zeros(len(ids), int))
+        rewards = sum(terms.values(), np.zeros(len(ids)))
+        infos = beside(dict(zip(VELOCITIES, velocity.T, strict=False)), terms, VELOCITIES)
+        endings = endings_of(family.terminated(sim), len(ids))
 
         # MuJoCo puts a diverged body back at its default pose. That jump must earn nothing.
         sane = (np.abs(sim.qvel) < family.max_speed).all(1) & (np.abs(sim.qpos) < 1e10).all(1)
         diverged = ~sane | self.sims.warning[:, :, 1].any(1)[ids] | (self.sims.status[ids] != 0)
         if diverged.any():
-            endings[diverged] = Ending.DIVERGED
+            endings[diverged], rewards[diverged] = Ending.DIVERGED, 0
             observations[diverged] = self.observations[ids[diverged]]
             infos = {key: np.where(diverged, 0.0, value) for key, value in infos.items()}
 
         self.positions[ids], self.observations[ids] = positions, observations
-        return Step(observations, sum((infos[key] for key in terms), np.zeros(1)), endings, infos)
+        return Step(observations, rewards, endings, infos)
 
     def get_state(self) -> np.ndarray:
         return np.hstack([self.positions, self.observations, self.sims.state])

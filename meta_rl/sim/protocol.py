@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meta_rl.data.env_facts import Env, env_name, has_tasks, is_discrete, space_sizes
-from meta_rl.data.episodes import Arrays
+from meta_rl.data.env_facts import Env, env_name, has_tasks
+from meta_rl.data.episodes import Arrays, Ending
 from meta_rl.support.errors import UserError
 from meta_rl.support.seeding import seeded_globals
 
@@ -24,7 +24,10 @@ class EnvBatch:
     """Copies of one env. `ids` are sorted indices; the other copies are left alone, at no cost.
 
     All chance is drawn beforehand by `draw_starts` and `draw_noise`, from the caller's generators.
+    Actions are the values that the env carries out.
     """
+
+    capacity: int | None = None  # if set, only ids that share `id // capacity` can run together
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         """Gives each task to an equal run of copies."""
@@ -56,26 +59,55 @@ class EnvBatch:
         """Ends any worker processes."""
 
 
+class BatchAround(EnvBatch):
+    """Passes everything on to another batch. A subclass changes what it has to."""
+
+    def __init__(self, batch: EnvBatch) -> None:
+        self.batch, self.capacity = batch, batch.capacity
+
+    def set_tasks(self, tasks: Sequence[Any]) -> None:
+        self.batch.set_tasks(tasks)
+
+    def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self.batch.draw_starts(rng, n)
+
+    def draw_noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return self.batch.draw_noise(rng, n)
+
+    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        return self.batch.reset(ids, starts)
+
+    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        return self.batch.step(ids, actions, noise)
+
+    def get_state(self) -> np.ndarray | None:
+        return self.batch.get_state()
+
+    def set_state(self, state: np.ndarray) -> None:
+        self.batch.set_state(state)
+
+    def close(self) -> None:
+        self.batch.close()
+
+
+def endings_of(terminated: Any, n: int) -> np.ndarray:
+    """[n] of Ending, from a family's one flag, or its flag for each copy."""
+    if np.size(terminated) not in (1, n):
+        raise ValueError(f"terminated has shape {np.shape(terminated)}, not ({n},)")
+    return np.where(np.ravel(terminated), Ending.TERMINATED, np.zeros(n, int))
+
+
 def draw_tasks(env: Env, n: int, rng: np.random.Generator) -> list[Any]:
     """`env.sample_tasks(n)`, with each generator that it might read seeded from `rng`."""
     if not has_tasks(env):
         return [None] * n
-    own_generator, env.np_random = env.np_random, rng
-    with seeded_globals(int(rng.integers(2**32))):
-        tasks = list(env.get_wrapper_attr("sample_tasks")(n))
-    env.np_random = own_generator
+    inner = env.unwrapped
+    own_generator, inner._np_random = inner._np_random, rng
+    try:
+        with seeded_globals(int(rng.integers(2**32))):
+            tasks = list(env.get_wrapper_attr("sample_tasks")(n))
+    finally:
+        inner._np_random = own_generator
     if len(tasks) != n:
         raise UserError(f"{env_name(env)}.sample_tasks({n}) returned {len(tasks)} tasks")
     return tasks
-
-
-def check_policy(env: Env, obs_dim: int, action_dim: int, discrete: bool) -> None:
-    """Refuses a policy that cannot act in `env`."""
-    if is_discrete(env) != discrete:
-        wanted = "GaussianMLPPolicy" if discrete else "CategoricalMLPPolicy"
-        raise UserError(f"{env_name(env)} has the action space {env.action_space}: use {wanted}")
-    if (obs_dim, action_dim) != space_sizes(env):
-        raise UserError(
-            f"the policy has (obs_dim, action_dim) = {obs_dim, action_dim}, "
-            f"but {env_name(env)} needs {space_sizes(env)}"
-        )

@@ -6,7 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from meta_rl.data.env_facts import Env, space_sizes
+from meta_rl.data.env_facts import Env, Rescaling, space_sizes
+from meta_rl.data.spaces import action_values
 from meta_rl.sim.protocol import EnvBatch
 from meta_rl.support.checks import Fraction, Positive, Real, checked
 from meta_rl.support.portable import Portable
@@ -26,7 +27,7 @@ class BatchWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         return other
 
 
-class NormalizedEnv(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
+class NormalizedEnv(Portable, Rescaling):
     """Maps actions in ±normalization_scale onto the env's bounds, and clips them there.
 
     The statistics of `normalize_obs` and `normalize_reward` are kept by the policy, so that every
@@ -74,21 +75,25 @@ class NormalizedEnv(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
                 limit = np.where(bounded, normalization_scale, np.inf).astype(np.float32)
                 self.action_space = Box(-limit.reshape(space.shape), limit.reshape(space.shape))
 
-    @property
-    def played_space(self) -> gymnasium.Space[Any]:
-        return self.env.action_space
-
     def env_actions(self, actions: np.ndarray) -> np.ndarray:
         """The policy's flat actions [..., action] as the wrapped env takes them."""
-        if not isinstance(self.action_space, Box):
-            return actions
-        return np.clip(self._centre + self._gain * actions, self._low, self._high)
+        if isinstance(self.action_space, Box):
+            actions = np.clip(self._centre + self._gain * actions, self._low, self._high)
+        return action_values(self.env.action_space, actions)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if isinstance(self.action_space, Box):
-            action = self.env_actions(np.ravel(action)).reshape(self.action_space.shape)
+        if isinstance(space := self.env.action_space, Box):
+            action = self.env_actions(np.ravel(action)).reshape(space.shape)
+            action = action if space.dtype.kind == "f" else action.astype(space.dtype)
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, float(reward) * self.scale_reward, terminated, truncated, info
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """Gymnasium's own would take what `__getattr__` passes on for an attribute of ours."""
+        ours = name in vars(self) or hasattr(type(self), name)
+        if not ours and self.env.set_wrapper_attr(name, value, force=False):
+            return True
+        return super().set_wrapper_attr(name, value, force=force)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":
@@ -101,5 +106,6 @@ normalize = NormalizedEnv
 
 def env_actions(env: Any, actions: np.ndarray) -> np.ndarray:
     """A policy's actions [n, action] or [n], as the env under `normalize` (if any) takes them."""
-    actions = actions.astype(float) if actions.ndim > 1 else actions
-    return env.env_actions(actions) if isinstance(env, NormalizedEnv) else actions
+    if isinstance(env, NormalizedEnv):
+        return env.env_actions(actions)
+    return action_values(env.action_space, actions)

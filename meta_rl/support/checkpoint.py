@@ -17,14 +17,14 @@ NAME = "checkpoint.pt"
 
 # NumPy's numbers and arrays inside a user's lists are stored as they are. These rebuild them.
 _NUMPY: list[Any] = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.int8().__reduce__()[0]]
-_NUMPY += {type(np.dtype(code)) for code in "?bBhHiIlLqQefdFD"}
+_NUMPY += {type(np.dtype(code)) for code in "?bBhHiIlLqQefdFDU"}
 _allowing_numpy = Shared(lambda: torch.serialization.safe_globals(_NUMPY))
 
 
 def _stored(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _stored(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         if not np.isfinite(value).all():
             raise TrainingDiverged("the state to be saved")
         return torch.tensor(value)
@@ -68,9 +68,9 @@ def load(path: Path) -> dict[str, Any]:
     return _loaded(state)
 
 
-def restore(path: Path, thing: Any) -> None:
-    """Loads the file into `thing`, which has a `load_state_dict`."""
-    state = load(path)
+def restore(path: Path, thing: Any, state: dict[str, Any] | None = None) -> None:
+    """Loads the file, or the `state` already read from it, into `thing.load_state_dict`."""
+    state = state or load(path)
     try:
         thing.load_state_dict(state)
     except (KeyError, TypeError, UserError) as error:

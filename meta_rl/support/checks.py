@@ -58,6 +58,13 @@ else:
     Names = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(listed)]
 
 
+def _several(value: Any) -> Any:
+    return [value] if isinstance(value, dict) else listed(value)
+
+
+Wrappers = Annotated[list[str | dict[str, Any]], BeforeValidator(_several)]
+
+
 @functools.cache
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(tuple[annotation], config=ConfigDict(arbitrary_types_allowed=True))

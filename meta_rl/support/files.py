@@ -1,7 +1,9 @@
 """Writing a file so that a crash leaves either the old one or the new one, and locks."""
 
 import contextlib
+import errno
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -9,6 +11,8 @@ from typing import IO
 import filelock
 
 from meta_rl.support.errors import UserError
+
+_NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL
 
 
 @contextlib.contextmanager
@@ -34,9 +38,17 @@ def write_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Where the file system has no locks, as on some clusters, it warns and goes on."""
+    lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
     try:
         lock = filelock.FileLock(folder / ".lock", thread_local=False).acquire(blocking=False)
     except filelock.Timeout:
         raise UserError(f"another command is using {folder}") from None
+    except (NotImplementedError, OSError) as error:
+        if getattr(error, "errno", errno.ENOSYS) not in _NO_LOCKS:
+            raise
+        warnings.warn(
+            f"{folder} cannot be locked, so run one command at a time in it", stacklevel=1
+        )
     with lock:
         yield

@@ -4,10 +4,13 @@ import csv
 import io
 import json
 import math
+import re
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from meta_rl.support.errors import import_extra
+from meta_rl.support.errors import UserError, import_extra
 from meta_rl.support.files import write_text
 
 Row = dict[str, Any]
@@ -49,7 +52,8 @@ class Stdout(Format):
         self.say("".join(f"{key:<{width}}  {cell}\n" for key, cell in cells.items()))
 
     def say(self, message: str) -> None:
-        print(message, flush=True)
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(message.encode(encoding, "replace").decode(encoding), flush=True)
 
 
 class Text(Stdout):
@@ -82,8 +86,25 @@ def write_csv(path: Path, rows: list[Row]) -> None:
 
 
 def read_csv(path: Path) -> list[Row]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+    return list(csv_rows(path))
+
+
+def csv_rows(path: Path) -> Iterator[Row]:
+    """Also as a spreadsheet saves them: with semicolons or tabs, and then decimal commas."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            delimiter = max(",;\t", key=file.readline().count)
+            file.seek(0)
+            for row in csv.DictReader(file, delimiter=delimiter):
+                if any(row.values()):
+                    yield row if delimiter == "," else {k: _with_point(v) for k, v in row.items()}
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise UserError(f"{path} is not a CSV file in UTF-8: {error}") from None
+
+
+def _with_point(cell: Any) -> Any:
+    number = isinstance(cell, str) and re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell)
+    return cell.replace(",", ".") if number else cell
 
 
 def read_log(path: Path) -> list[Row]:

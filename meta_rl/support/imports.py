@@ -31,10 +31,9 @@ def import_class(name: str, base: type) -> Any:
     raise unknown(f"class in {module.__name__}", class_name, classes)
 
 
-def name_of(cls: type) -> str:
-    """The `module:Class` that leads back to this class."""
-    if getattr(sys.modules.get(cls.__module__), cls.__name__, None) is not cls:
-        raise UserError(
-            f"a run stores {cls.__name__} by name, so define it at the top level of a module"
-        )
-    return f"{cls.__module__}:{cls.__name__}"
+def name_of(cls: Any) -> str:
+    """The `module:Class` that leads back to this class or function."""
+    name = cls.__name__
+    if getattr(sys.modules.get(cls.__module__), name, None) is not cls:
+        raise UserError(f"a run stores {name} by name, so define it at the top level of a module")
+    return f"{cls.__module__}:{name}"

@@ -42,18 +42,19 @@ def _set_aside(log: Log, folder: Path) -> None:
     log.close()
     earlier, params = _new_folder(folder, "earlier"), folder / "params.json"
     patterns = [*RUN_FILES, checkpoint.NAME]  # last, so that a crash on the way loses nothing
-    if log.params_found is not None:  # a script may have written its own over it by now
-        (earlier / params.name).write_bytes(log.params_found)
+    for name, data in log.found.items():  # a script may have cut or replaced these by now
+        (earlier / name).write_bytes(data)
     if (folder / "versions.json").exists():  # the commands made it, and keep more files
-        keys = json.loads(log.params_found or "{}")
+        keys = json.loads(log.found.get(params.name, "{}"))
         copies = [path.name for path in folder.glob("*.npz") if path.stem in keys]
-        patterns = [*copies, "test", "test-*", "versions.json", *patterns]
-        if params.exists() and params.read_bytes() == log.params_found:
+        patterns = [*copies, "test", "test-*", "trained.json", "versions.json", *patterns]
+        if params.exists() and params.read_bytes() == log.found.get(params.name):
             params.unlink()
     for pattern in patterns:
         for path in list(folder.glob(pattern)):
-            path.rename(earlier / path.name)
-    log.params_found = params.read_bytes() if params.exists() else None
+            if path.name not in log.found:
+                path.rename(earlier / path.name)
+    log.found = {params.name: params.read_bytes()} if params.exists() else {}
     log.open(None)
     _tell(log, f"{folder} held another run, which is now in {earlier}")
 

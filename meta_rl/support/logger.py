@@ -5,7 +5,7 @@ write it with `dumpkvs`.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -41,14 +41,15 @@ class Log:
     keep_rows: int | None = None  # of those that the folder holds; None keeps them all
     row: Row = field(default_factory=dict, init=False)
     claimed: bool = field(default=False, init=False)  # whether a trainer has taken it
-    params_found: bytes | None = field(default=None, init=False)  # the folder's params.json
+    found: dict[str, bytes] = field(default_factory=dict, init=False)  # files that may be replaced
     training: bool = field(default=False, init=False)  # if so, each row is an iteration
 
     def __post_init__(self) -> None:
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
-            if (params := self.folder / "params.json").is_file():
-                self.params_found = params.read_bytes()
+            cut = () if self.keep_rows is None else ("progress.csv", "progress.json")
+            paths = (self.folder / name for name in ("params.json", *cut))
+            self.found = {path.name: path.read_bytes() for path in paths if path.is_file()}
         self.formats: list[Format] = []
         self.open(self.keep_rows)
 
@@ -162,6 +163,16 @@ def log_figures(figures: Figures, prefix: str = "") -> None:
             logkvs({prefix + name.replace("{}", word): v for word, v in spread.items()})
         elif value.count:
             logkv(prefix + name, value.mean)
+
+
+def beside(ours: Mapping[str, Any], users: Mapping[str, Any], taken: Collection[str] = ()) -> Row:
+    """Both in one table. A user's name that is one of ours, or is `taken`, becomes `env/NAME`."""
+    table = dict(ours)
+    for name, value in users.items():
+        while name in table or name in taken:
+            name = f"env/{name}"
+        table[name] = value
+    return table
 
 
 def getkvs() -> Row:

@@ -11,7 +11,7 @@ from typing import Any
 # A released module, and the modules that hold its names now.
 MOVED: dict[str, list[str]] = {
     "app": [],
-    "app.catalog": ["runs.catalog"],
+    "app.catalog": ["runs.catalog", "runs.envs"],
     "app.cli": ["cli.commands"],
     "app.config": ["runs.config"],
     "app.curves": ["reports.curves"],
@@ -44,8 +44,8 @@ MOVED: dict[str, list[str]] = {
     "core.threads": ["support.threads", "support.runtime"],
     "critic": ["baselines.critic"],
     "datasets": [],
-    "datasets.dataset": ["data.dataset"],
-    "datasets.files": ["data.files"],
+    "datasets.dataset": ["data.dataset", "data.layouts"],
+    "datasets.files": ["data.files", "data.layouts"],
     "gail": ["algos.gail"],
     "policies": ["policies.policy", "policies.heads", "aliases"],
     "processing": ["processing.processors", "processing.dice", "aliases"],

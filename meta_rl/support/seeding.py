@@ -57,7 +57,12 @@ def next_seed(kind: str) -> int:
     if seeds.seed is None:
         return int(np.random.randint(2**31))
     seeds.handed_out[kind] += 1
-    return int(stream(seeds.seed, kind, seeds.handed_out[kind]).integers(2**63))
+    return first_seed(seeds.seed, kind, seeds.handed_out[kind])
+
+
+def first_seed(seed: int, kind: str, number: int = 1) -> int:
+    """That of a run's first object of `kind`, or of a later one."""
+    return int(stream(seed, kind, number).integers(2**63))
 
 
 def seed_globals(seed: int) -> None:

@@ -46,7 +46,15 @@ class Moments:
     def std(self) -> Any:
         return np.sqrt(np.maximum(self.squares / self.count - self.mean**2, 0))
 
+    @property
+    def constant(self) -> bool:
+        """Whether the values differ by no more than rounding."""
+        return bool(np.all(self.max - self.min <= 1e-12 * np.maximum(self.max, -self.min)))
+
     def standardize(self, values: Any) -> Any:
+        """Zeros if these moments are of a constant, whose rounding error is no signal."""
+        if self.constant:
+            return values * 0
         return (values - self.mean) / (self.std + 1e-8)
 
 

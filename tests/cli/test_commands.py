@@ -132,7 +132,7 @@ def test_two_iterations_and_a_resume_of_two_equal_four(command, keys):
         ("train point env=HopperRandParams", "did you mean 'HopperRandParamsEnv'"),
         ("train point env=CartPole-v1", "no tasks"),
         ("train point env=nowhere:Env", "cannot import nowhere:Env"),
-        ("train point env=os:getcwd", "must be a subclass"),
+        ("train point env=os:sep", "must be a subclass"),
         ("train point env_args={size:1}", "env_args"),
         ("train point algo=maml", "unknown algorithm"),
         ("train chetah-dir", "did you mean 'cheetah-dir'"),

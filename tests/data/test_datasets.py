@@ -1,5 +1,7 @@
 """The dataset reader and the recorder."""
 
+import json
+import sys
 import warnings
 import zipfile
 from pathlib import Path
@@ -15,7 +17,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from minari.data_collector import EpisodeBuffer
 
-from meta_rl import Dataset, Run, UserError, load_dataset, save_dataset
+from meta_rl import Dataset, Run, UserError, load_dataset, make_env, save_dataset
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*lie outside the bounds")
 
 # One episode meets a time limit of 3, the next falls, and the last is cut short.
 CLEAN = {
@@ -179,3 +183,90 @@ def test_collected_steps_replay_in_gymnasium_and_never_overwrite(name, capsys):
     assert command("collect", run.folder, "--out", "new.npz", "--episodes", 10**9) == 2
     errors = capsys.readouterr().err
     assert "exists already" in errors and "too large" in errors
+
+
+def renamed(**names):
+    return {names.get(key, key): value for key, value in CLEAN.items()}
+
+
+ENDS = np.isin(np.arange(7), [2, 4])
+BARE = {"next_observations": None}
+
+
+@pytest.mark.parametrize("name", ["data.npz", "data.hdf5"])
+@pytest.mark.parametrize(
+    ("data", "horizon"),
+    [
+        (renamed(terminals="terminations", timeouts="truncations") | BARE, 100),
+        (
+            renamed(
+                observations="obs", actions="acts", rewards="rews", next_observations="next_obs"
+            ),
+            9,
+        ),
+        (renamed(terminals="dones") | {"dones": ENDS} | BARE, 100),
+        (renamed(timeouts="dones") | {"dones": ENDS} | BARE, 100),
+        (CLEAN | BARE | {"terminals": None, "timeouts": None, "dones": ENDS}, 3),
+        (renamed(terminals="dones") | {"timeouts": None}, 100),
+    ],
+)
+def test_other_tools_spellings_give_the_same_episodes(data, horizon, name):
+    found = load_dataset(written(data, name), horizon=horizon)
+    assert np.flatnonzero(found.terminals).tolist() == [4]
+    assert np.flatnonzero(found.timeouts).tolist() == [2, 6]
+    assert found.returns.tolist() == [3, 7]
+
+
+@pytest.mark.parametrize("name", ["data.npz", "data.hdf5"])
+def test_a_refusal_lists_what_the_file_holds(name):
+    with pytest.raises(UserError, match=r"'observations' is missing.*holds.*states \[7, 1\]"):
+        load_dataset(written(renamed(observations="states"), name))
+    with pytest.raises(UserError, match="both observation and obs"):
+        load_dataset(written(renamed(observations="obs", next_observations="observation"), name))
+
+
+def test_clipping_is_told():
+    with pytest.warns(UserWarning, match="28.6% of the dataset's actions"):
+        load_dataset(written(CLEAN), CountingEnv())
+    keys = ONE | {"env": CountingEnv, "method": "gail", "expert": "data.npz"}
+    assert "28.6%" in " ".join(Run.create("ppo", keys).experiment.notices)
+
+
+def test_a_discrete_observation_may_be_recorded_as_its_number():
+    steps = {"observations": [0, 4], "actions": [1, 2], "rewards": [0, 0], "terminals": [0, 1]}
+    data = load_dataset(written(steps), gymnasium.make("FrozenLake-v1"))
+    np.testing.assert_array_equal(data.observations, np.eye(16)[[0, 4]])
+
+
+@pytest.fixture
+def walker(tmp_path, monkeypatch):
+    """The metadata of a Minari dataset that was recorded on the walker."""
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    flags = {"terminations": [False, True], "truncations": [False, False]}
+    steps = {"observations": np.ones((3, 17)), "actions": np.zeros((2, 6)), "rewards": [1.0, 2.0]}
+    with warnings.catch_warnings(action="ignore"):
+        episodes = [EpisodeBuffer(**steps, **flags)]
+        minari.create_dataset_from_buffers("walk-v0", episodes, env=gymnasium.make("Walker2d-v5"))
+    return tmp_path / "walk-v0/data/metadata.json"
+
+
+def test_minari_data_of_another_env_is_refused_and_of_another_version_told(walker):
+    with pytest.raises(UserError, match="recorded on Walker2d-v5, not on HalfCheetah-v5"):
+        load_dataset("walk-v0", make_env("HalfCheetah-v5"))
+    assert load_dataset("walk-v0", make_env("Walker2d-v5")).returns.tolist() == [3]
+    walker.write_text(walker.read_text().replace("Walker2d-v5", "Walker2d-v4"))
+    with pytest.warns(UserWarning, match="recorded on Walker2d-v4"):
+        load_dataset("walk-v0", make_env("Walker2d-v5"))
+
+
+def test_minari_metadata_runs_no_code(walker, module):
+    module("open('ran', 'w').close()")
+    metadata = json.loads(walker.read_text())
+    del metadata["observation_space"], metadata["action_space"]
+    spec = json.loads(metadata["env_spec"]) | {"entry_point": "mine:Env"}
+    walker.write_text(json.dumps(metadata | {"env_spec": json.dumps(spec)}))
+    sys.path.insert(0, str(Path.cwd()))
+    with pytest.raises(UserError, match="give the env"):
+        load_dataset("walk-v0")
+    assert len(load_dataset("walk-v0", make_env("Walker2d-v5"))) == 2
+    assert not Path("ran").exists()

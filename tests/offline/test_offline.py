@@ -295,7 +295,16 @@ OPTIONS = {
     "crr_weights": ("binary", {}),
     "prior_type": ("random", {}),
 }
-ELSEWHERE = {"dataset", "env", "env_args", "threads", "models", "offline_algo", "search_episodes"}
+ELSEWHERE = {
+    "wrappers",
+    "dataset",
+    "env",
+    "env_args",
+    "threads",
+    "models",
+    "offline_algo",
+    "search_episodes",
+}
 
 
 def outcome(**keys):

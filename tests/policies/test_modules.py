@@ -246,3 +246,36 @@ def test_a_modules_own_log_std_is_not_ours():
     module.log_std = nn.Parameter(torch.ones(3))
     values = GaussianMLPPolicy(2, 2, network=module).get_param_values()
     assert (values["log_std"].tolist(), values["policy/log_std"].tolist()) == ([1] * 3, [0] * 2)
+
+
+class Altered(nn.Module):
+    def __init__(self, shape, outputs, kind):
+        super().__init__()
+        self.kind, self.layer, self.last = kind, nn.Linear(shape[0], 3), nn.Linear(3, outputs)
+        self.closure = lambda hidden: self.last(hidden)
+        self.register_buffer("calls", torch.zeros(()))
+        if kind == "parametrized":
+            nn.utils.parametrizations.weight_norm(self.layer)
+
+    def forward(self, x):
+        hidden = self.layer(x).cumsum(0) if self.kind == "causal" else self.layer(x)
+        self.calls += self.kind == "counting"
+        return (self.closure if self.kind == "closure" else self.last)(hidden.tanh())
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("causal", "mixes the rows"), ("closure", "through a closure"), ("counting", "changes calls")],
+)
+def test_a_module_that_would_train_wrongly_is_refused(kind, message):
+    with pytest.raises(meta_rl.UserError, match=message):
+        build(network=Altered, network_args={"kind": kind})
+
+
+def test_a_module_that_torch_cannot_pickle_still_has_a_snapshot():
+    run = Run.create(
+        "point", {"network": Altered, "network_args": {"kind": "parametrized"}, "n_itr": 1}
+    )
+    run.train()
+    stored = joblib.load(run.folder / "params.pkl")["policy"]
+    assert torch.equal(stored.params, run.trainer.policy.params)

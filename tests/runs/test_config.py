@@ -9,10 +9,11 @@ from helpers import GAIL, SINGLE_TASK
 from hypothesis import given
 from hypothesis import strategies as st
 
+import meta_rl
 from meta_rl import UserError
 from meta_rl.data.env_facts import has_tasks
 from meta_rl.experiments import presets
-from meta_rl.runs import catalog, config
+from meta_rl.runs import catalog, config, experiment
 from meta_rl.runs.experiment import Experiment, all_keys
 
 YAML = """base: point  # café
@@ -141,10 +142,10 @@ def test_a_new_length_replaces_the_presets():
 
 @pytest.mark.parametrize("preset", [name for name in presets() if "loop" not in name])
 def test_every_algorithm_fits_every_preset(preset, monkeypatch):
-    env = catalog.make_env(
+    env = meta_rl.make_env(
         "FreePointEnv" if preset == "gail" else config.load(preset).values["env"], {}
     )
-    monkeypatch.setattr(catalog, "make_env", lambda *_: env)  # compiling a model takes a while
+    monkeypatch.setattr(experiment, "make_env", lambda *_: env)  # compiling a model takes a while
     expert = [f"expert={GAIL['expert']}", "env=FreePointEnv"] if preset == "gail" else []
     for algo in catalog.ALGORITHMS if has_tasks(env) else SINGLE_TASK:
         assert settings(preset, f"algo={algo}", *expert)["algo"] == algo

@@ -1,6 +1,7 @@
 """Runs share a process with each other and with their host, and change neither."""
 
 import json
+import pickle
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -182,6 +183,7 @@ def test_a_script_may_name_its_folder_after_it_has_made_the_trainer():
         trainer = script(seed)
         logger.configure(name, ["csv"])
         trainer.train()
+        logger.configure(f"{name}-test", ["csv"])
     np.testing.assert_equal(list(map(stored, "ab")), list(map(script_alone, (0, 1))))
 
 
@@ -226,3 +228,28 @@ def test_two_live_scripts_never_share_a_folder(capsys):
     assert "this one goes to run/also-1" in capsys.readouterr().err
     found = [stored("run"), stored("run/also-1")]
     np.testing.assert_equal(found, list(map(script_alone, (1, 2))))
+
+
+def test_saving_by_hand_destroys_no_other_run():
+    expected = script_alone(1)
+    (run := make({})).train()
+    run.trainer.save()
+    with logger.silenced():
+        script(2).train()
+    np.testing.assert_equal(stored("alone-1"), expected)
+    (other := script(2, "alone-1")).iterate(other.make_shards())
+    other.save()
+    np.testing.assert_equal(stored("alone-1/earlier-1"), expected)
+
+
+def test_rows_that_a_later_script_drops_stay_with_their_run():
+    expected = script_alone(1)
+    logger.configure("alone-1", ["csv"], keep_rows=1)
+    script(2, start_itr=1).train()
+    np.testing.assert_equal(stored("alone-1/earlier-1"), expected)
+    assert [row["Itr"] for row in stored("alone-1")[1]] == list("012")
+
+
+def test_a_trained_trainer_can_be_pickled():
+    (trainer := script(1, "run")).train()
+    assert torch.equal(pickle.loads(pickle.dumps(trainer)).policy.params, trainer.policy.params)

@@ -37,6 +37,7 @@ OPTIONS = {
     "entropy_bonus": (0.1, {}),
     "env": ("MetaPointEnv", {}),
     "env_args": ({"reward_type": "dense"}, {"env": "MetaPointEnvCorner"}),
+    "wrappers": ([{"TimeLimit": {"max_episode_steps": 2}}], {}),
     "exploration": (True, TRPO),
     "first_order": (True, {}),
     "gae_lambda": (0.5, {}),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ONE, build, command, timeless, trained
+from helpers import GAIL, ONE, build, command, timeless, trained
 
 from meta_rl import Run, Sweep, UserError, logger
 from meta_rl.runs import sweeps
@@ -89,6 +89,7 @@ def test_workers_give_a_local_runs_samples_and_update(workers, address, float64)
     body = {"env": "HalfCheetahRandDirecEnv", "max_path_length": 10, "normalize_obs": True}
     cases = [{"num_minibatches": 2}, {"algo": "maml-trpo", "cg_damping": 0.1}, {"algo": "dice"}]
     cases += [{"network": "networks:Skip", "trainable_inner_step_size": True}]
+    cases += [{"env": "helpers:heavy_hopper"}, GAIL | {"env": "helpers:FallingPoint"}]
     cases = [body | case for case in cases] + [ONE | {"env": "Hopper-v5", "num_minibatches": 2}]
     with contextlib.closing(build(ray_workers=workers, ray_address=address).make_shards()) as team:
         for keys in cases:

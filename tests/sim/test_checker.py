@@ -37,7 +37,7 @@ def redraw(self, **options):
         (broken(sample_tasks=lambda self, n: [0.5]), "returned 1 tasks"),
         (broken(set_task=lambda self, task: None), "get_task returns"),
         (broken(observation_space=spaces.Box(0, 1, (3,))), r"shape \(1,\), not \(3,\)"),
-        (broken(action_space=spaces.MultiBinary(2)), "Box or Discrete"),
+        (broken(action_space=spaces.Text(2)), "MultiDiscrete or MultiBinary"),
         (broken(step=lambda self, a: (self.x, 0.0, False, {})), "Change two lines"),
         (broken(reset=lambda self: np.zeros(1)), "Change two lines"),
         (broken(__init__=lambda self: setattr(self, "lock", threading.Lock())), "picklable"),

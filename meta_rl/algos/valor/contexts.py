@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from meta_rl.data.env_facts import env_name, has_tasks, space_sizes
-from meta_rl.sim.protocol import EnvBatch, Step
+from meta_rl.data.spaces import flatten
+from meta_rl.sim.protocol import BatchAround, EnvBatch, Step
 from meta_rl.sim.wrappers import BatchWrapper
 from meta_rl.support.checks import Width, checked
 from meta_rl.support.errors import UserError
@@ -46,7 +47,7 @@ class WithContexts(Portable, BatchWrapper):
         return self.context
 
     def _shown(self, observation: Any) -> np.ndarray:
-        state = np.asarray(spaces.flatten(self.env.observation_space, observation))
+        state = flatten(self.env.observation_space, observation)
         return np.append(state, _one_hot([self.context], self.max_contexts))
 
     def reset(self, **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
@@ -70,22 +71,17 @@ def _one_hot(contexts: Sequence[Any], size: int) -> np.ndarray:
     return np.equal.outer(contexts, np.arange(size)).astype(float)
 
 
-class ContextBatch(EnvBatch):
+class ContextBatch(BatchAround):
     """The same for a batch of envs."""
 
     def __init__(self, batch: EnvBatch, size: int, max_contexts: int) -> None:
-        self.batch, self.contexts = batch, np.zeros((size, max_contexts))
+        super().__init__(batch)
+        self.contexts = np.zeros((size, max_contexts))
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         size, max_contexts = self.contexts.shape
         self.contexts = _one_hot(tasks, max_contexts).repeat(size // len(tasks), 0)
         self.batch.set_tasks([None] * len(tasks))
-
-    def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        return self.batch.draw_starts(rng, n)
-
-    def draw_noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        return self.batch.draw_noise(rng, n)
 
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         return np.hstack([self.batch.reset(ids, starts), self.contexts[ids]])
@@ -93,6 +89,3 @@ class ContextBatch(EnvBatch):
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         step = self.batch.step(ids, actions, noise)
         return step._replace(observations=np.hstack([step.observations, self.contexts[ids]]))
-
-    def close(self) -> None:
-        self.batch.close()

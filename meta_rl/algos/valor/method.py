@@ -22,6 +22,7 @@ EPISODES_PER_CONTEXT = 16
 
 class VALOR(Method):
     parts = VALORProcessor, WithContexts, GaussianContextPolicy
+    start_keys = ("initial_contexts",)
 
     def env(self, workshop: Workshop, env: Env) -> Env:
         return workshop.build(WithContexts, env=env)

@@ -1,6 +1,7 @@
 """Policies that are shown a context."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -89,5 +90,6 @@ class CategoricalContextPolicy(ContextPolicy, CategoricalMLPPolicy):
         network_args: dict[str, Any] | None = None,
         max_contexts: Width = 8,
         embedding_size: Width = 32,
+        choices: Sequence[Count] | None = None,
     ) -> None:
         super().__init__(**passed_on(locals()))

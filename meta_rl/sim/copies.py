@@ -1,0 +1,258 @@
+"""Copies of an env that behave like it.
+
+`deepcopy` and pickle cannot be trusted. They rebuild Gymnasium's `EzPickle` envs from stored
+arguments, and they part a view from the array that it looked into. So each way of copying is tried
+against the env itself, and the first one that behaves alike is kept.
+"""
+
+import contextlib
+import copy
+import io
+import pickle
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any, Literal
+
+import cloudpickle
+import gymnasium
+from gymnasium.utils import EzPickle
+
+from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks
+from meta_rl.sim.protocol import draw_tasks
+from meta_rl.sim.recipes import Recipe
+from meta_rl.sim.trials import OldGym, same, settings, trial
+from meta_rl.support.errors import UserError
+from meta_rl.support.seeding import preserved_globals, stream
+
+Way = Literal["recipe", "attributes", "deepcopy"]
+UNKNOWN_WEIGHT = 16 * 10**6  # what cannot be pickled usually holds a simulator
+OLD_GYM = (
+    "follows old Gym's interface. Change two lines:\n"
+    "  def reset(self, *, seed=None, options=None): super().reset(seed=seed); return obs, {}\n"
+    "  def step(self, action): return obs, reward, terminated, truncated, info"
+)
+REMEDY = (
+    "Give a recipe, so that each copy is built afresh: env=module:Class or env=module:function "
+    "with env_args, or in a script meta_rl.make_env(function)"
+)
+
+
+@dataclass
+class _Record:
+    recipe: Recipe | None = None
+    way: Way | None = None
+    settings: Any = None  # the env's, when its recipe was followed or its way was chosen
+    independent: bool = False  # whether copies were tried side by side
+
+
+_records: dict[int, _Record] = {}  # by id, since an env need not be hashable
+
+
+def _record(env: Env) -> _Record:
+    if id(env) not in _records:
+        _records[id(env)] = _Record()
+        weakref.finalize(env, _records.pop, id(env))
+    return _records[id(env)]
+
+
+def remember_recipe(env: Env, recipe: Recipe) -> Env:
+    """Notes that `env` has just been made from this recipe."""
+    record = _record(env)
+    record.recipe, record.settings = recipe, settings(env)
+    return env
+
+
+def rebuilt(recipe: Recipe) -> Env:
+    """Snapshots refer to this by name."""
+    return remember_recipe(recipe(), recipe)
+
+
+def copier(env: Env, together: bool = True) -> Callable[[], Env]:
+    """Makes copies of `env` as it is now, or refuses it. `together`: several will run at once."""
+    record = _record(env)
+    known = record.way and (record.independent or not together)
+    if not (known and (record.way == "attributes" or record.settings == settings(env))):
+        try:
+            with preserved_globals():
+                record.way = _choose(env, record, together)
+        except OldGym:
+            raise UserError(f"{env_name(env)} {OLD_GYM}") from None
+        record.settings, record.independent = settings(env), together
+    assert record.way
+    return _maker(env, record.way)
+
+
+def weight(env: Env) -> int:
+    """About how many bytes one copy takes."""
+    with contextlib.suppress(Exception):
+        return len(_Frozen(env).data)
+    return UNKNOWN_WEIGHT
+
+
+def _maker(env: Env, way: Way) -> Callable[[], Env]:
+    if way == "recipe" and (recipe := _record(env).recipe):
+        return recipe
+    return _Frozen(env).thaw if way == "attributes" else lambda: copy.deepcopy(env)
+
+
+def _choose(env: Env, record: _Record, together: bool) -> Way:
+    tasks = _two_tasks(env)
+    if record.recipe and record.settings == settings(env):
+        with contextlib.closing(record.recipe()) as fresh:  # so `env` itself is left alone
+            # A constructor may draw at random. Text that differs is usually a temporary path.
+            repeats = settings(fresh, but=str) == settings(env, but=str)
+            if repeats and same(
+                list(trial(fresh, tasks[0])), _tried(record.recipe, tasks, together)
+            ):
+                return "recipe"
+    edited = record.recipe and record.settings != settings(env)
+    ways: list[Way] = ["attributes", "deepcopy"]
+    ways += ["recipe"] if record.recipe and not edited else []
+    tried, failure = {}, ""
+    for way in ways:
+        try:
+            _dumps(env, way)  # snapshots and workers need that
+            tried[way] = _tried(_maker(env, way), tasks, together)
+        except OldGym:
+            raise
+        except Exception as error:
+            failure = failure or str(error)
+    if not tried:
+        raise UserError(f"{env_name(env)} must be picklable, to be copied: {failure}. {REMEDY}")
+    with _task_kept(env):
+        own = list(trial(env, tasks[0]))
+        for way, played in tried.items():
+            if same(played, own) and not (way == "deepcopy" and _loses_edits(env, tasks[0])):
+                return way
+        if not same(own, list(trial(env, tasks[0]))):  # it ignores seeds, so nothing can be told
+            return "recipe" if "recipe" in tried else next(iter(tried))
+    remedy = "Keep each copy's state in its own attributes" if "recipe" in tried else REMEDY
+    raise UserError(
+        f"a copy of {env_name(env)} does not behave like it under the same seeds and actions. It "
+        f"may hold a view of an array, a function bound to itself or state that copies share. "
+        + remedy
+    )
+
+
+def _loses_edits(env: Env, task: Any) -> bool:
+    """For an env that has just played the trial. An edit may count only later in an episode."""
+    with contextlib.closing(copy.deepcopy(env)) as other:
+        list(trial(other, task))
+        ours, theirs = (settings(each, but=int) for each in (env, other))  # those may be counters
+    pairs = zip(ours, theirs, strict=False)
+    return any(a[name] != b[name] for a, b in pairs for name in a.keys() & b.keys())
+
+
+def _two_tasks(env: Env) -> list[Any]:
+    """Drawn from a copy where there can be one, in case drawing changes the env."""
+    source = env
+    if has_tasks(env):
+        with contextlib.suppress(Exception):
+            source = _Frozen(env).thaw()
+    with contextlib.suppress(Exception, SystemExit):  # training reports that in full
+        return draw_tasks(source, 2, stream(0))
+    return [None, None]
+
+
+def _tried(make: Callable[[], Env], tasks: list[Any], together: bool) -> list[Any]:
+    """One copy's trial, while another plays other seeds in between its steps."""
+    with contextlib.ExitStack() as stack:
+        copies = [stack.enter_context(contextlib.closing(make())) for _ in range(1 + together)]
+        other = trial(copies[1], tasks[1], seed=7) if together else iter(())
+        played = []
+        for step in trial(copies[0], tasks[0]):
+            played.append(step)
+            next(other, None)
+        return played
+
+
+@contextlib.contextmanager
+def _task_kept(env: Env) -> Iterator[None]:
+    """Gives a user's env back with the task and the generator that it had."""
+    inner, task = env.unwrapped, None
+    generator = inner._np_random, inner._np_random_seed
+    inner._np_random = copy.deepcopy(inner._np_random)
+    if has_tasks(env) and has_method(env, "get_task"):
+        with contextlib.suppress(Exception):  # it may have none yet
+            task = copy.deepcopy(env.get_wrapper_attr("get_task")())
+    yield
+    if task is not None:
+        with contextlib.suppress(Exception):
+            env.get_wrapper_attr("set_task")(task)
+    inner._np_random, inner._np_random_seed = generator
+
+
+def set_attributes(thing: Any, attributes: dict[str, Any]) -> None:
+    """Snapshots refer to this by name."""
+    vars(thing).update(attributes)
+
+
+def _by_attributes(thing: Any) -> Any:
+    return object.__new__, (type(thing),), vars(thing), None, None, set_attributes
+
+
+class _Frozen(pickle.Pickler):
+    """An env's attributes as bytes. Like `deepcopy`, it shares classes and functions."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL - 1)
+        self.code: list[Any] = []
+        self.dump(env)
+        self.data = file.getvalue()
+
+    def persistent_id(self, thing: Any) -> int | None:
+        if not isinstance(thing, type | FunctionType | ModuleType):
+            return None
+        self.code.append(thing)
+        return len(self.code) - 1
+
+    def reducer_override(self, thing: Any) -> Any:
+        return _by_attributes(thing) if isinstance(thing, EzPickle) else NotImplemented
+
+    def thaw(self) -> Env:
+        return _Thawing(self.data, self.code).load()
+
+
+class _Thawing(pickle.Unpickler):
+    def __init__(self, data: bytes, code: list[Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self.code = code
+
+    def persistent_load(self, index: int) -> Any:
+        return self.code[index]
+
+
+class _Packer(cloudpickle.Pickler):
+    """Pickles each env in the way that was found to be faithful for it."""
+
+    def __init__(self, file: io.BytesIO, env: Any, way: Way | None) -> None:
+        super().__init__(file)
+        self.env, self.way = env, way
+
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, gymnasium.Env) and (record := _records.get(id(thing))):
+            way = self.way if thing is self.env and self.way else record.way
+            if way == "recipe":
+                return rebuilt, (record.recipe,)
+            if way == "deepcopy":
+                return pickle.loads, (cloudpickle.dumps(thing),)
+        if isinstance(thing, EzPickle):
+            return _by_attributes(thing)
+        return super().reducer_override(thing)
+
+
+def _dumps(thing: Any, way: Way | None = None) -> bytes:
+    _Packer(file := io.BytesIO(), thing, way).dump(thing)
+    return file.getvalue()
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Pickles as `thing` itself does, except that the envs in it arrive as they are."""
+
+    thing: Any
+
+    def __reduce__(self) -> Any:
+        return pickle.loads, (_dumps(self.thing),)

@@ -1,0 +1,91 @@
+"""Short episodes under fixed seeds and actions, by which two envs can be compared."""
+
+import copy
+import pickle
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from cloudpickle import dumps
+from gymnasium import Wrapper
+
+from meta_rl.data.env_facts import Env, has_tasks
+from meta_rl.data.spaces import flatten
+from meta_rl.support.seeding import seed_globals
+
+EPISODES, STEPS = 2, 20
+_OLD_GYM_SIGNS = "keyword argument 'seed'", "(expected 5, got 4)"
+
+
+class OldGym(Exception):
+    """The env follows the interface from before Gymnasium."""
+
+
+def trial(env: Env, task: Any, seed: int = 0) -> Iterator[Any]:
+    """What the env gives, step by step. It seeds the global generators.
+
+    A failure ends it, and is noted by its type. Training reports it in full, with its task.
+    """
+    space = copy.deepcopy(env.action_space)
+    space.seed(seed)
+    try:
+        seed_globals(seed)
+        if has_tasks(env):
+            env.get_wrapper_attr("set_task")(copy.deepcopy(task))
+        for episode in range(seed, seed + EPISODES):
+            seed_globals(episode)
+            if not isinstance(first := env.reset(seed=episode), tuple):
+                raise OldGym
+            yield flatten(env.observation_space, first[0])
+            for t in range(STEPS):
+                seed_globals(1000 * episode + t)
+                observation, reward, terminated, truncated, _ = env.step(space.sample())
+                yield flatten(env.observation_space, observation), np.array(reward)
+                if terminated or truncated:
+                    break
+    except (Exception, SystemExit) as error:
+        if isinstance(error, OldGym) or any(sign in str(error) for sign in _OLD_GYM_SIGNS):
+            raise OldGym from None
+        yield type(error).__name__
+
+
+def settings(env: Env, but: type | None = None) -> list[dict[str, int]]:
+    """For each layer, checksums of what a user may edit: numbers, text, arrays and a model."""
+    found = {
+        name: zlib.crc32(pickle.dumps(value))
+        for name, value in vars(env).items()
+        if (_is_data(value) or type(value).__name__ == "MjModel")
+        and not name.startswith("_np_random")
+        and type(value) is not but
+    }
+    return [found, *(settings(env.env, but) if isinstance(env, Wrapper) else [])]
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, np.ndarray | np.generic):
+        return not value.dtype.hasobject
+    return type(value) in (bool, int, float, str)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Equality through containers, arrays and plain objects. NaN equals NaN."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    if any(isinstance(x, list | tuple) for x in (a, b)) and not (_is_even(a) and _is_even(b)):
+        return False
+    if type(a) is type(b) and hasattr(a, "__dict__") and not hasattr(a, "__array__"):
+        return a is b or dumps(a) == dumps(b) or same(vars(a), vars(b))
+    floats = all(np.asarray(x).dtype.kind == "f" for x in (a, b))
+    return bool(np.array_equal(a, b, equal_nan=floats))
+
+
+def _is_even(values: Any) -> bool:
+    try:
+        return np.ndim(values) >= 0
+    except ValueError:
+        return False
