@@ -6,6 +6,7 @@ import numpy as np
 
 from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.sim.physics import ASSETS, RandomPhysics, Sims
+from meta_rl.support.checks import Positive, Range, checked
 
 from .goals import RandomDirection, RandomHeading, Runner, squared
 
@@ -69,9 +70,22 @@ class AntRandGoalEnv(Ant):
     """Reach a hidden point within 3 m. This ant sees where it is, and never terminates."""
 
     horizon = 200
+    goal_radius, angles = 3.0, (0.0, 2 * np.pi)
+
+    @checked
+    def __init__(
+        self,
+        *args: Any,
+        goal_radius: Positive | None = None,
+        angles: Range | None = None,
+        **others: Any,
+    ) -> None:
+        super().__init__(*args, **others)
+        self.goal_radius, self.angles = goal_radius or self.goal_radius, angles or self.angles
 
     def sample_tasks(self, n: int) -> list[np.ndarray]:
-        angles, radii = np.random.uniform(0, 2 * np.pi, n), 3 * np.sqrt(np.random.uniform(size=n))
+        angles = np.random.uniform(*self.angles, n)
+        radii = self.goal_radius * np.sqrt(np.random.uniform(size=n))
         return list(np.column_stack([radii * np.cos(angles), radii * np.sin(angles)]))
 
     def observe(self, sim: Sims) -> np.ndarray:

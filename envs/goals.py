@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from meta_rl.sim.physics import MujocoFamily
-from meta_rl.support.checks import Real, checked
+from meta_rl.support.checks import Range, Real, checked
 
 
 def squared(values: np.ndarray) -> np.ndarray:
@@ -24,23 +24,35 @@ class Runner(MujocoFamily):
 class RandomDirection(Runner):
     """Run forwards (+1) or backwards (−1)."""
 
+    directions: tuple[float, ...] = (-1.0, 1.0)
+
     @checked
-    def __init__(self, goal_direction: Real = 1.0) -> None:
+    def __init__(
+        self, goal_direction: Real = 1.0, directions: tuple[Real, ...] | None = None
+    ) -> None:
         super().__init__()
+        self.directions = directions or self.directions
         self._task = goal_direction
 
     def sample_tasks(self, n: int) -> list[float]:
-        return np.random.choice([-1.0, 1.0], n).tolist()
+        return np.random.choice(self.directions, n).tolist()
 
     def progress(self, velocity: np.ndarray, task: Any) -> np.ndarray:
         return task * velocity[:, 0]
 
 
 class RandomHeading(Runner):
-    """Run along a unit vector in the plane."""
+    """Run along a unit vector in the plane, at one of `angles`, in radians."""
+
+    angles = (0.0, 2 * np.pi)
+
+    @checked
+    def __init__(self, *args: Any, angles: Range | None = None, **others: Any) -> None:
+        super().__init__(*args, **others)
+        self.angles = angles or self.angles
 
     def sample_tasks(self, n: int) -> list[np.ndarray]:
-        angles = np.random.uniform(0, 2 * np.pi, n)
+        angles = np.random.uniform(*self.angles, n)
         return list(np.column_stack([np.cos(angles), np.sin(angles)]))
 
     def progress(self, velocity: np.ndarray, task: Any) -> np.ndarray:
@@ -51,6 +63,12 @@ class RandomVelocity(Runner):
     """Hold a speed along x."""
 
     speeds: tuple[float, float]
+
+    @checked
+    def __init__(self, *args: Any, speeds: Range | None = None, **others: Any) -> None:
+        super().__init__(*args, **others)
+        if speeds:
+            self.speeds = speeds
 
     def sample_tasks(self, n: int) -> list[float]:
         return np.random.uniform(*self.speeds, n).tolist()

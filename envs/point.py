@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from pydantic import Field
 
 from meta_rl.sim.family import TaskFamily
-from meta_rl.support.checks import Positive, checked
+from meta_rl.support.checks import NonNegative, Positive, Range, checked
 
 RewardType = Literal["sparse", "dense", "dense_squared"]
 Transition = tuple[np.ndarray, np.ndarray, Any]
@@ -83,6 +83,12 @@ class MetaPointEnv(Point):
     horizon = 50
     start_range = 2.0
 
+    @checked
+    def __init__(self, start_range: NonNegative | None = None) -> None:
+        super().__init__()
+        if start_range is not None:
+            self.start_range = start_range
+
     def sample_tasks(self, n: int) -> list[dict[str, Any]]:
         return [{} for _ in range(n)]
 
@@ -90,11 +96,25 @@ class MetaPointEnv(Point):
         return np.zeros(2)
 
 
-class MetaPointGoalEnv(Point):
+class GoalPoint(Point):
+    """Each coordinate of the goal is drawn from `goal_range`."""
+
+    goal_range: tuple[float, float]
+
+    @checked
+    def __init__(self, goal_range: Range | None = None) -> None:
+        super().__init__()
+        if goal_range:
+            self.goal_range = goal_range
+
+
+class MetaPointGoalEnv(GoalPoint):
     """Walk from the origin to a hidden goal in [−2, 2]²."""
 
+    goal_range = (-2.0, 2.0)
+
     def sample_tasks(self, n: int) -> list[np.ndarray]:
-        return list(np.random.uniform(-2, 2, (n, 2)))
+        return list(np.random.uniform(*self.goal_range, (n, 2)))
 
 
 class PointPixelsEnv(MetaPointGoalEnv):
@@ -103,8 +123,10 @@ class PointPixelsEnv(MetaPointGoalEnv):
     reach = 3.0  # the picture shows this far each way; a point beyond it stays at the edge
 
     @checked
-    def __init__(self, size: Annotated[int, Field(ge=4, le=256)] = 12) -> None:
-        super().__init__()
+    def __init__(
+        self, size: Annotated[int, Field(ge=4, le=256)] = 12, goal_range: Range | None = None
+    ) -> None:
+        super().__init__(goal_range)
         self.size = size
         self.observation_space = Box(0, 255, (size, size, 1), np.uint8)
 
@@ -116,11 +138,13 @@ class PointPixelsEnv(MetaPointGoalEnv):
         return np.rint(255 * y[:, ::-1, None] * x[:, None]).astype(np.uint8)[..., None]
 
 
-class Navigation2DEnv(Point):
+class Navigation2DEnv(GoalPoint):
     """The MAML paper's 2D navigation: a hidden goal in [−0.5, 0.5]²."""
 
+    goal_range = (-0.5, 0.5)
+
     def sample_tasks(self, n: int) -> list[dict[str, np.ndarray]]:
-        return [{"goal": goal} for goal in np.random.uniform(-0.5, 0.5, (n, 2))]
+        return [{"goal": goal} for goal in np.random.uniform(*self.goal_range, (n, 2))]
 
     def goal(self, task: Any) -> Any:
         return task["goal"]
@@ -131,16 +155,21 @@ class MetaPointEnvCorner(Point):
 
     max_move = 0.2
     start_range = 0.2
+    corner = 2.0
 
     @checked
     def __init__(
-        self, reward_type: RewardType = "sparse", sparse_reward_radius: Positive = 0.5
+        self,
+        reward_type: RewardType = "sparse",
+        sparse_reward_radius: Positive = 0.5,
+        corner: Positive = 2.0,
     ) -> None:
         super().__init__()
+        self.corner = corner
         self.reward_type, self.radius = reward_type, sparse_reward_radius
 
     def sample_tasks(self, n: int) -> list[Any]:
-        return list(CORNERS[np.random.randint(4, size=n)])
+        return list(self.corner / 2 * CORNERS[np.random.randint(4, size=n)])
 
     def move(self, state: np.ndarray, action: np.ndarray, task: Any) -> np.ndarray:
         return state + action
@@ -167,9 +196,12 @@ class MetaPointEnvMomentum(MetaPointEnvCorner):
     obs_dim = 4
 
     def __init__(
-        self, reward_type: RewardType = "sparse", sparse_reward_radius: Positive = 2.0
+        self,
+        reward_type: RewardType = "sparse",
+        sparse_reward_radius: Positive = 2.0,
+        corner: Positive = 2.0,
     ) -> None:
-        super().__init__(reward_type, sparse_reward_radius)
+        super().__init__(reward_type, sparse_reward_radius, corner)
 
     def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return np.hstack([super().start(rng, n), rng.uniform(-0.1, 0.1, (n, 2))])
@@ -186,9 +218,12 @@ class MetaPointEnvWalls(MetaPointEnvCorner):
     """Circular walls of radius 1 and 2 can be crossed outwards only near their hidden gaps."""
 
     def __init__(
-        self, reward_type: RewardType = "dense", sparse_reward_radius: Positive = 2.0
+        self,
+        reward_type: RewardType = "dense",
+        sparse_reward_radius: Positive = 2.0,
+        corner: Positive = 2.0,
     ) -> None:
-        super().__init__(reward_type, sparse_reward_radius)
+        super().__init__(reward_type, sparse_reward_radius, corner)
 
     def sample_tasks(self, n: int) -> list[Any]:
         angles = np.random.uniform(0, 2 * np.pi, (n, 2))

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 from meta_rl.data.episodes import Arrays
 from meta_rl.sim.family import TaskFamily
-from meta_rl.support.checks import NonNegative, Width, checked
+from meta_rl.support.checks import NonNegative, Range, Real, Width, checked
 
 from .point import Transition
 
@@ -16,15 +16,16 @@ class BernoulliBanditEnv(TaskFamily):
     """One pull of one of k arms, which pays 1 with its hidden probability."""
 
     horizon = 1
+    means = (0.0, 1.0)
 
     @checked
-    def __init__(self, k: Width = 5) -> None:
-        self.k = k
+    def __init__(self, k: Width = 5, means: Range = (0.0, 1.0)) -> None:
+        self.k, self.means = k, means
         self.observation_space = Box(0.0, 1.0, (1,), np.float64)
         self.action_space = Discrete(k)
 
     def sample_tasks(self, n: int) -> list[Arrays]:
-        return [{"mean": mean} for mean in np.random.uniform(size=(n, self.k))]
+        return [{"mean": mean} for mean in np.random.uniform(*self.means, (n, self.k))]
 
     def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return np.zeros((n, 1))
@@ -45,8 +46,8 @@ class GaussianBanditEnv(BernoulliBanditEnv):
     """An arm pays its hidden mean plus Gaussian noise."""
 
     @checked
-    def __init__(self, k: Width = 5, std: NonNegative = 1.0) -> None:
-        super().__init__(k)
+    def __init__(self, k: Width = 5, std: NonNegative = 1.0, means: Range = (0.0, 1.0)) -> None:
+        super().__init__(k, means)
         self.std = std
 
     def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
@@ -60,9 +61,17 @@ class TabularMDPEnv(TaskFamily):
     """Flat-Dirichlet transitions and N(1, 1) mean rewards. The state is shown one-hot."""
 
     horizon = 10
+    reward_mean = reward_std = 1.0
 
     @checked
-    def __init__(self, num_states: Width = 10, num_actions: Width = 5) -> None:
+    def __init__(
+        self,
+        num_states: Width = 10,
+        num_actions: Width = 5,
+        reward_mean: Real = 1.0,
+        reward_std: NonNegative = 1.0,
+    ) -> None:
+        self.reward_mean, self.reward_std = reward_mean, reward_std
         self.num_states, self.num_actions = num_states, num_actions
         self.observation_space = Box(0.0, 1.0, (num_states,), np.float64)
         self.action_space = Discrete(num_actions)
@@ -72,7 +81,7 @@ class TabularMDPEnv(TaskFamily):
         return [
             {
                 "transitions": np.random.dirichlet(np.ones(self.num_states), pairs),
-                "rewards_mean": np.random.normal(1, 1, pairs),
+                "rewards_mean": np.random.normal(self.reward_mean, self.reward_std, pairs),
             }
             for _ in range(n)
         ]

@@ -65,12 +65,14 @@ from meta_rl.sim.checker import check_env as check_env
 from meta_rl.sim.family import TaskFamily as TaskFamily
 from meta_rl.sim.physics import MujocoFamily as MujocoFamily
 from meta_rl.sim.physics import RandomPhysics as RandomPhysics
+from meta_rl.sim.shown import WithTask as WithTask
 from meta_rl.sim.wrappers import NormalizedEnv as NormalizedEnv
 from meta_rl.sim.wrappers import normalize as normalize
 from meta_rl.support import logger as logger
 from meta_rl.support.errors import EnvError as EnvError
 from meta_rl.support.errors import TrainingDiverged as TrainingDiverged
 from meta_rl.support.errors import UserError as UserError
+from meta_rl.support.formats import LogWriter as LogWriter
 from meta_rl.support.portable import restore as restore
 from meta_rl.support.runtime import set_device as set_device
 from meta_rl.support.runtime import set_threads as set_threads

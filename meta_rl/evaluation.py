@@ -1,13 +1,17 @@
 """The one evaluation: adapt on these tasks, score after each round, and return a table."""
 
 import contextlib
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from meta_rl.algos.protocols import Learner
 from meta_rl.data.episodes import Arrays, Episodes
+from meta_rl.policies.policy import Policy
 from meta_rl.sampling.sampler import MAMLSampler
-from meta_rl.sim.family import Family
+from meta_rl.sim.batches import metrics
 from meta_rl.support.logger import Figures, beside
 from meta_rl.support.threads import serial_kernels
 
@@ -19,6 +23,9 @@ class Score(NamedTuple):
     figures: Figures  # over all tasks, for a log
 
 
+WRONG = {"return": "wrong_task_return", "success": "wrong_task_success"}
+
+
 @serial_kernels()
 def evaluate(
     learner: Learner,
@@ -27,30 +34,47 @@ def evaluate(
     steps: int,
     rates: Sequence[float] | None = None,
     deterministic: bool = False,
+    wrong_tasks: Sequence[Any] | None = None,
 ) -> list[Score]:
     """The scores of the sampler's policy after 0, 1, … `steps` rounds.
 
-    `rates` has one for each round, the last repeating. With `deterministic`, mean actions are
-    scored, and each round adapts on a noisy batch of its own. The sampler is left closed, with
-    the adapted policy.
+    Args:
+        learner: What knows how to adapt.
+        sampler: It is left closed, with the adapted policy.
+        tasks: One for each of the sampler's places.
+        steps: The rounds of adaptation.
+        rates: One for each round, the last repeating. None keeps the trained one.
+        deterministic: Whether to score mean actions. Each round then adapts on a noisy batch.
+        wrong_tasks: The control. A second copy adapts on these, and is scored on `tasks`. It has
+            the first one's start states and noise throughout, so only the task differs.
     """
-    scores = []
+
+    def play(actor: Policy, on: Sequence[Any], batch: int, mean_actions: bool) -> Episodes:
+        sampler.set_tasks(on, itr=0)
+        sampler.policy, sampler.batches, sampler.deterministic = actor, batch, mean_actions
+        return sampler.obtain_samples()
+
+    own, misled, scores = sampler.policy, sampler.policy, list[Score]()
     with contextlib.closing(sampler):
-        sampler.set_tasks(tasks, itr=0)
         for k in range(steps + 1):
-            sampler.deterministic = deterministic
-            episodes = sampler.obtain_samples()
-            scores.append(Score(_by_task(sampler, episodes), sampler.figures))
+            scoring, adapting = (2 * k, 2 * k + 1) if deterministic else (k, k)
+            episodes = play(own, tasks, scoring, deterministic)
+            scores.append(score := Score(_by_task(sampler, episodes), sampler.figures))
+            if wrong_tasks and k:
+                control = _by_task(sampler, play(misled, tasks, scoring, deterministic))
+                score.by_task.update({WRONG[key]: control[key] for key in WRONG if key in control})
             if k < steps:
-                sampler.deterministic = False
-                episodes = sampler.obtain_samples() if deterministic else episodes
                 rate = rates[min(k, len(rates) - 1)] if rates else None
-                sampler.policy = learner.adapt(sampler.policy, episodes, rate)
+                episodes = play(own, tasks, adapting, False) if deterministic else episodes
+                own = learner.adapt(own, episodes, rate)
+                if wrong_tasks:
+                    misled = learner.adapt(misled, play(misled, wrong_tasks, adapting, False), rate)
+        sampler.policy = own
     return scores
 
 
 def _by_task(sampler: MAMLSampler, episodes: Episodes) -> Arrays:
-    figures = {"return": episodes.row_sums(episodes.env_rewards), "length": episodes.lengths}
-    if isinstance(family := sampler.env.unwrapped, Family):
-        figures = beside(figures, family.measure(episodes), ("task", "step"))
-    return {key: value.reshape(len(episodes), -1).mean(1) for key, value in figures.items()}
+    ours = {"return": episodes.row_sums(episodes.env_rewards), "length": episodes.lengths}
+    figures = beside(ours, metrics(sampler.env, episodes), ("task", "step", *WRONG.values()))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a task may have none
+        return {k: np.nanmean(v.reshape(len(episodes), -1), 1) for k, v in figures.items()}

@@ -1,4 +1,4 @@
-"""Meta-testing: adapt a copy of a policy to tasks that training never drew."""
+"""Meta-testing: adapt a copy of a policy to tasks from the test stream."""
 
 from typing import Any
 

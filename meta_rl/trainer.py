@@ -124,6 +124,9 @@ class Trainer:
             raise UserError(f"{env_name(sampler.env)} has no tasks, so it takes no task")
         if self.task is not None and isinstance(family := sampler.env.unwrapped, Family):
             family.check_task(self.task)
+        if self.task is not None and sampler.train_tasks:
+            raise UserError("task and train_tasks both choose the training tasks: give only one")
+        sampler.source.finite("train")  # refuses a set that is missing or too small
         self.learner.check()
 
     @property

@@ -6,6 +6,7 @@ import runpy
 import shlex
 import sys
 from pathlib import Path
+from unittest import mock
 
 import helpers
 import joblib
@@ -59,6 +60,7 @@ def shrunk(words):
     extra = [f"{key}={value}" for key, value in sizes.items()]
     extra += ["steps_per_env=16"] if words[0] == "train" and words[1] in ("ppo", "gail") else []
     extra += ["--size", "64"] if words[0] == "video" else []
+    extra += ["--tasks", "2"] if words[0] == "report" else []
     return [re.sub(r"^n_itr=\d+", "n_itr=3", word) for word in words] + extra
 
 
@@ -114,6 +116,21 @@ def test_runs_from_python_and_from_a_file():
     assert runpy.run_path("example.py")["returns"].shape == (20, 4)
     Path("example.yaml").write_text(*blocks("config.md", "yaml"))
     assert Run.create("example.yaml").trainer.max_steps == 10**6
+
+
+def test_your_own_log_writer(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setitem(sys.modules, "mlflow", mlflow := mock.Mock())
+    (client := mlflow.MlflowClient()).create_run.return_value.info.run_id = "one"
+    save_files("studies.md")
+    run = Run.create("point", SMALL | {"format_strs": ["csv", "tracking:MLflow"], "n_itr": 1})
+    run.train()
+    Run.resume(run.folder, {"n_itr": 2}).train()
+    calls = [call for call in client.log_metric.call_args_list if call.args[1] == "LossAfter"]
+    logged = [(call.args[2], call.kwargs["step"]) for call in calls]
+    rows = read_csv(run.folder / "progress.csv")
+    assert logged == [(float(row["LossAfter"]), int(row["n_timesteps"])) for row in rows]
+    assert client.create_run.call_count == 1
 
 
 def test_the_page_of_keys_is_what_the_code_generates():

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,6 +26,25 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
 Out = Annotated[Path | None, typer.Option(help="Default: a new folder in data/runs.")]
 Deterministic = Annotated[bool, typer.Option("--deterministic", help="Take mean actions.")]
+Folders = Annotated[
+    list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")
+]
+Steps = Annotated[
+    int | None,
+    typer.Option(
+        min=0, max=10_000, help="Inner steps. Default: as in training; 0 for a single task."
+    ),
+]
+Tasks = Annotated[
+    int | None,
+    typer.Option(min=1, help="Tasks, or episodes of a single task. Default: 40, or a whole set."),
+]
+Split = Annotated[str, typer.Option(help="Which tasks: train, validation or test.")]
+TaskFile = Annotated[Path | None, typer.Option(help="A JSON or YAML list of tasks.")]
+Checkpoint = Annotated[str, typer.Option(help="last, or the best in validation.")]
+Labels = Annotated[
+    list[str] | None, typer.Option(help="A group's name: one for each in order, or NAME=TEXT.")
+]
 
 
 @app.command()
@@ -58,15 +78,12 @@ def resume(folder: Folder, overrides: Overrides = None) -> None:
 @app.command()
 def test(
     folder: Folder,
-    steps: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=10_000, help="Inner steps. Default: as in training; 0 for a single task."
-        ),
-    ] = None,
-    tasks: Annotated[
-        int, typer.Option(min=1, help="Unseen tasks, or episodes of a single task.")
-    ] = 40,
+    overrides: Overrides = None,
+    steps: Steps = None,
+    tasks: Tasks = None,
+    split: Split = "test",
+    task_file: TaskFile = None,
+    checkpoint: Checkpoint = "last",
     inner_lr: Annotated[
         str | None, typer.Option(help="A rate for each step, such as 0.5,0.25. The last repeats.")
     ] = None,
@@ -74,17 +91,63 @@ def test(
     physics: Annotated[
         str | None, typer.Option(help="published or fast. Default: as in training.")
     ] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder. Default: DIR/test.")] = None,
 ) -> None:
-    """Score a run's policy, and adapt it to tasks that training never saw."""
+    """Score a run's policy before and after adapting, and after adapting to the wrong task."""
     from meta_rl.reports.adaptation import report
-    from meta_rl.runs.run import Run
+    from meta_rl.runs.config import parse_overrides
+    from meta_rl.runs.run import opened_for_test
+    from meta_rl.runs.testing import Plan
     from meta_rl.support.checks import Rates, convert
 
-    run = Run.open(folder, {"meta_batch_size": tasks} | ({"physics": physics} if physics else {}))
-    display.notes(run.experiment.notices)
     rates = convert("--inner-lr", Rates, inner_lr) if inner_lr else None
-    for part in report(run, steps, rates, deterministic):
+    plan = Plan(steps, rates, deterministic, tasks, split, task_file)
+    keys = parse_overrides([*(overrides or []), *([f"physics={physics}"] if physics else [])])
+    run = opened_for_test(folder, keys, checkpoint, steps)
+    display.notes(run.experiment.notices)
+    for part in report(run, plan, out):
         display.show(part)
+
+
+@app.command()
+def report(
+    folders: Folders,
+    format: Annotated[
+        str | None, typer.Option(help="markdown, latex or csv. Default: by the name of --out.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A file. Default: the terminal.")] = None,
+    iqm: Annotated[bool, typer.Option("--iqm", help="The interquartile mean over seeds.")] = False,
+    label: Labels = None,
+    steps: Steps = None,
+    tasks: Tasks = None,
+    split: Split = "test",
+    task_file: TaskFile = None,
+    checkpoint: Checkpoint = "last",
+    deterministic: Deterministic = False,
+    keys: Annotated[
+        list[str] | None, typer.Option("--with", metavar="KEY=VALUE", help="A key for the tests.")
+    ] = None,
+) -> None:
+    """A table with a row for each group of seeds. Runs that are untested or stale are tested."""
+    from meta_rl.reports import tables
+    from meta_rl.runs.config import parse_overrides
+    from meta_rl.runs.run import opened_for_test
+    from meta_rl.runs.testing import Plan
+    from meta_rl.support.files import write_text
+
+    form, changes = tables.chosen_format(format, out), parse_overrides(keys or [])
+    study = tables.Study(
+        Plan(steps, None, deterministic, tasks, split, task_file),
+        lambda folder: opened_for_test(folder, changes, checkpoint, steps),
+        lambda notice: display.notes([notice]),
+    )
+    rows = study.rows(folders, iqm, label or [])
+    text = tables.FORMATS[form](rows, caption := tables.caption(rows, iqm))
+    display.notes([caption] if out or form == "csv" else [])
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_text(out, text)
+    print(f"Wrote {out}\n" if out else text, end="")
 
 
 @app.command()
@@ -123,7 +186,7 @@ def offline(
 
 @app.command()
 def sweep(
-    config: Annotated[str, typer.Argument(help="A preset, or a YAML or JSON file.")],
+    config: Annotated[str, typer.Argument(help="A preset or a config file, or several as A,B,C.")],
     out: Annotated[Path, typer.Option(help="Gets a folder for each run.")],
     choices: Annotated[list[str] | None, typer.Argument(metavar="[KEY=A,B,...]...")] = None,
     ray: Annotated[
@@ -134,15 +197,14 @@ def sweep(
     from meta_rl.runs.config import parse_overrides
     from meta_rl.runs.sweeps import Sweep
 
-    if not display.sweep(Sweep(config, parse_overrides(choices or [], "[{}]"), out), ray):
+    sources = [config] if Path(config).is_file() else config.split(",")
+    if not display.sweep(Sweep(sources, parse_overrides(choices or [], "[{}]"), out), ray):
         raise typer.Exit(1)
 
 
 @app.command()
 def plot(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")
-    ],
+    folders: Folders,
     out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("plot.png"),
     x: Annotated[str, typer.Option(help="steps, time or iterations.")] = "steps",
     column: Annotated[
@@ -151,11 +213,29 @@ def plot(
     adaptation: Annotated[
         bool, typer.Option("--adaptation", help="Add the curves of `meta-rl test`.")
     ] = False,
+    validation: Annotated[
+        bool, typer.Option("--validation", help="Add the curves of eval_every.")
+    ] = False,
+    by_task: Annotated[
+        bool, typer.Option("--by-task", help="Add the test's return against the task's value.")
+    ] = False,
+    smooth: Annotated[int, typer.Option(min=1, help="Average over this many iterations.")] = 1,
+    label: Labels = None,
+    title: Annotated[str | None, typer.Option(help="Default: the env's name.")] = None,
+    xlabel: Annotated[str | None, typer.Option(help="That of the training curves.")] = None,
+    ylabel: Annotated[str | None, typer.Option(help="That of the training curves.")] = None,
 ) -> None:
     """Draw learning curves, grouped by the settings that differ, with intervals over seeds."""
     from meta_rl.reports.curves import plot_runs
 
-    plot_runs(folders, out, x, column or [], adaptation)
+    panels: dict[str, Any] = {"validation": validation, "by_task": by_task, "smooth": smooth}
+    texts: dict[str, Any] = {
+        "labels": label or [],
+        "title": title,
+        "xlabel": xlabel,
+        "ylabel": ylabel,
+    }
+    plot_runs(folders, out, x, column or [], adaptation, **panels, **texts)
     display.out.print(f"Wrote {out}")
 
 
@@ -165,7 +245,7 @@ def video(
     out: Annotated[
         Path | None, typer.Option(help="An .mp4 or .gif file. Default: DIR/video.mp4.")
     ] = None,
-    task: Annotated[int, typer.Option(min=0, max=999, help="Which of the unseen tasks.")] = 0,
+    task: Annotated[int, typer.Option(min=0, max=999, help="Which task of the test.")] = 0,
     steps: Annotated[int | None, typer.Option(min=0, max=10_000, help="Inner steps.")] = None,
     size: Annotated[int, typer.Option(min=64, max=1024, help="Each side's pixels.")] = 320,
     deterministic: Deterministic = False,
@@ -177,9 +257,9 @@ def video(
     from meta_rl.runs.run import Run
 
     out = out or folder / "video.mp4"
-    run = Run.open(folder, {"meta_batch_size": task + 1})
+    run = Run.open(folder)
     display.notes(run.experiment.notices)
-    film(run, out, steps, size, deterministic)
+    film(run, out, steps, size, deterministic, task)
     display.out.print(f"Wrote {out}")
 
 
@@ -210,7 +290,9 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        app(arguments, prog_name="meta-rl")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: display.notes([str(message)])
+            app(arguments, prog_name="meta-rl")
     except SystemExit as stop:
         *_, (frame, line) = traceback.walk_tb(stop.__traceback__)
         if frame.f_globals["__name__"].partition(".")[0] in ("typer", "click", "rich"):

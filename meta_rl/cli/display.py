@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 # Without markup, brackets in a user's path or value stay as they are.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+wide = Console(markup=False, highlight=False, emoji=False, width=1000)  # a file has room for a row
 
 
 def table(columns: list[str], rows: list[list[Any]]) -> None:
     shown = Table(*(Column(name, overflow="fold") for name in columns), box=None, pad_edge=False)
     for row in rows:
         shown.add_row(*map(str, row))
-    out.print(shown)
+    (out if out.is_terminal else wide).print(shown)
 
 
 def show(part: str | tuple[list[str], list[list[Any]]]) -> None:
@@ -123,5 +124,5 @@ def sweep(grid: "Sweep", ray: str | None) -> bool:
     columns = list({key: None for row in rows for key in row})
     cells = [[row.get(key, "") for key in columns] for row in rows]
     table(columns, [[f"{c:.1f}" if isinstance(c, float) else c for c in row] for row in cells])
-    out.print(f"Next: meta-rl plot {shlex.quote(str(grid.out))}")
+    out.print(f"Next: meta-rl report {shlex.quote(str(grid.out))}")
     return all(row["status"] == "finished" for row in rows)

@@ -21,7 +21,9 @@ def has_method(env: Env, name: str) -> bool:
 
 
 def missing_task_methods(env: Env) -> list[str]:
-    return [name for name in ("sample_tasks", "set_task") if not has_method(env, name)]
+    """An env with finite sets of tasks need not draw any."""
+    needed = ["set_task"] if has_method(env, "task_set") else ["sample_tasks", "set_task"]
+    return [name for name in needed if not has_method(env, name)]
 
 
 def has_tasks(env: Env) -> bool:

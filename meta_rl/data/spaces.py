@@ -17,27 +17,27 @@ Choices = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 def parts(space: Space, name: str = "observation") -> Iterator[tuple[str, Space]]:
     """The spaces at the bottom of nested Dicts and Tuples, each with the way to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in _items(space):
+        for key, part in part_items(space):
             yield from parts(part, f"{name}[{key!r}]")
     else:
         yield name, space
 
 
-def _items(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, Space]]:
+def part_items(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, Space]]:
     return list(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
 
 
 def flatten(space: Space, value: Any) -> np.ndarray:
     """One observation as [size], in memory of its own. A ValueError says what does not fit."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.concatenate([flatten(part, value[key]) for key, part in _items(space)])
+        return np.concatenate([flatten(part, value[key]) for key, part in part_items(space)])
     return flatten_rows(space, np.array([value]) if space.shape is not None else [value])[0]
 
 
 def flatten_rows(space: Space, values: Any) -> np.ndarray:
     """Many observations as [n, size]. Those of a Dict or a Tuple come as an array for each part."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.hstack([flatten_rows(part, values[key]) for key, part in _items(space)])
+        return np.hstack([flatten_rows(part, values[key]) for key, part in part_items(space)])
     if not isinstance(space, spaces.Box | Choices):
         return np.array([spaces.flatten(space, value) for value in values])
     values = np.asarray(values)

@@ -18,7 +18,7 @@ def channels_first(pictures: Tensor) -> Tensor:
     shape = pictures.shape
     first = max(range(1, len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
     moved = pictures.movedim((first, first + 1), (-2, -1))
-    return moved.reshape(len(pictures), -1, *shape[first : first + 2])
+    return moved.reshape(shape[0], -1, *shape[first : first + 2])
 
 
 def coarse(pictures: Tensor) -> Tensor:

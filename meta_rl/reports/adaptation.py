@@ -1,16 +1,19 @@
-"""What `meta-rl test` measures, says and draws."""
+"""What `meta-rl test` says and draws."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from meta_rl.data.env_facts import has_tasks
+from meta_rl.data.tasks import task_key
 from meta_rl.reports import plots
+from meta_rl.runs.results import Results
 from meta_rl.runs.run import Run
-from meta_rl.sim.batches import inner_env
-from meta_rl.support.checks import Rates
+from meta_rl.runs.testing import Plan
 from meta_rl.support.stats import bootstrap_interval
+
+ENOUGH_TASKS = 5  # with fewer, a bootstrap's interval leaves out zero far too often
 
 
 class Table(NamedTuple):
@@ -19,31 +22,76 @@ class Table(NamedTuple):
 
 
 def interval(values: np.ndarray) -> str:
+    """Empty for a column that has no values at this step."""
+    if np.isnan(values).any():
+        return ""
     low, high = bootstrap_interval(values)
-    return f"{values.mean():.2f} [{low:.2f}, {high:.2f}]"
+    return f"{values.mean():.2f}" + (f" [{low:.2f}, {high:.2f}]" if len(values) > 1 else "")
 
 
-def report(
-    run: Run, steps: int | None, rates: Rates | None, deterministic: bool
-) -> Iterator[str | Table]:
-    """The return after each inner step, and then whatever the run's method measures."""
-    trainer, family = run.trainer, has_tasks(inner_env(run.trainer.env))
-    steps = run.default_steps if steps is None else steps
-    returns = run.test(steps, rates, deterministic)
-    plot = run.test_folder / "adaptation.png"
-    plots.plot_adaptation(returns, plots.env_title(run.experiment.settings), plot)
-    each = trainer.sampler.rollouts_per_meta_task
-    unit = "unseen tasks" if family else "episodes" if each == 1 else f"sets of {each} episodes"
-    fast = ", with physics=fast" * (run.experiment.settings.get("physics") == "fast")
-    yield f"Mean and 95% interval over {len(returns)} {unit}{fast}"
-    yield Table(
-        ["step", "return", "gain over step 0" if steps else ""],
-        [
-            [step, interval(after), interval(after - returns[:, 0]) if step else ""]
-            for step, after in enumerate(returns.T)
-        ],
-    )
-    yield f"Wrote {plot.with_suffix('.csv')} and {plot}"
-    parts = trainer.sampler, trainer.processor, run.experiment.settings["env"], plot.parent
+def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Table]:
+    """The scores come first, so that they are shown even if they cannot be saved."""
+    results, folder = run.results(plan), out or run.test_folder
+    yield _heading(results, run)
+    yield _table(results)
+    if "wrong_task_return" in results.table:
+        yield verdict(results)
+    try:
+        results.write(folder)
+    except OSError as error:
+        raise OSError(f"the results were not saved, so give --out FOLDER: {error}") from None
+    plots.plot_test(results, plots.env_title(run.experiment.settings), folder)
+    yield f"Wrote {folder / 'adaptation.csv'} and {folder / 'adaptation.png'}"
+    trainer, name = run.trainer, run.experiment.settings["env"]
     with trainer.runtime.active("assess"):
-        yield from run.experiment.method.assess(*parts, deterministic)
+        parts = trainer.sampler, trainer.processor, name, folder, plan.deterministic
+        yield from run.experiment.method.assess(*parts)
+
+
+def _heading(results: Results, run: Run) -> str:
+    count, seen, each = (results.settings[k] for k in ("tasks", "tasks_in_training", "episodes"))
+    if seen is None:
+        unit = "episodes" if each == 1 else f"sets of {each} episodes"
+    else:
+        different = len({task_key(task) for task in results.tasks or ()})
+        unit = "tasks" if seen else "unseen tasks"
+        unit += f" ({different} different)" if different < count else ""
+        unit += f", of which training had {seen}" if seen else ""
+    fast = ", with physics=fast" if run.experiment.settings.get("physics") == "fast" else ""
+    best = results.settings["checkpoint"] == "best"
+    which = f", at the best checkpoint (iteration {run.trainer.itr})" if best else ""
+    return f"Mean and 95% interval over {count} {unit}{fast}{which}"
+
+
+def _table(results: Results) -> Table:
+    table, returns = results.table, results.returns
+    columns = {"return": returns}
+    if returns.shape[1] > 1:
+        columns["gain over step 0"] = returns - returns[:, :1]
+        columns["gain over step 0"][:, 0] = np.nan
+    if "wrong_task_return" in table:
+        columns["wrong task"] = table["wrong_task_return"]
+        columns["own - wrong"] = returns - table["wrong_task_return"]
+    columns |= {"success": table["success"]} if "success" in table else {}
+    steps = range(returns.shape[1])
+    rows = [[k, *(interval(values[:, k]) for values in columns.values())] for k in steps]
+    return Table(["step", *columns], rows)
+
+
+def verdict(results: Results) -> str:
+    """What the control shows after the last step, in one sentence."""
+    before, after = results.returns[:, 0], results.returns[:, -1]
+    lead = after - results.table["wrong_task_return"][:, -1]
+    if np.isnan(lead).any():
+        return "There is no wrong-task control: neither this test nor training has another task."
+    if len(lead) < ENOUGH_TASKS:
+        return f"It takes at least {ENOUGH_TASKS} tasks to tell whether the policy adapts."
+    low, high = bootstrap_interval(lead)
+    if high < 0:
+        return "Adapting to another task earns more than adapting to its own, so it did not adapt."
+    if low <= 0:
+        return "Adapting to another task does as well, so this shows no adaptation to the task."
+    more = f"Adapting to its own task earns {lead.mean():.4g} more than adapting to another"
+    if bootstrap_interval(after - before)[0] <= 0:
+        return f"{more}, but not clearly more than taking no step."
+    return f"{more}, so the policy really adapts."

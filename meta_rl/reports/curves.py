@@ -1,8 +1,6 @@
-"""`meta-rl plot`: find runs, group those that differ only in their seed, and draw each group."""
+"""`meta-rl plot`: a line for each group of seeds, and a row of panels for each env."""
 
-import json
-import math
-import re
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from meta_rl.reports import plots
-from meta_rl.runs import config
-from meta_rl.runs.config import Values
+from meta_rl.reports.logs import Curve, Log, find_logs, finite_curve, grouped, read_columns, renamed
 from meta_rl.support import figures
 from meta_rl.support.errors import UserError, unknown
-from meta_rl.support.formats import read_log
 from meta_rl.support.stats import bootstrap_interval
 
 AXES = {
@@ -28,112 +25,8 @@ AXES = {
     "time": ("Time", "Training time (s)"),
     "iterations": ("Itr", "Iterations"),
 }
-# What says how a run was carried out, not what it learns.
-IGNORED = {"folder", "threads", "parallel", "envs_per_task", "num_shards", "format_strs", "n_itr"}
-IGNORED |= {"max_steps", "snapshot_mode", "snapshot_gap", "ray_workers", "ray_address"}
-IGNORED |= {"worker_threads", "exp_name", "device"}
-Curve = tuple[np.ndarray, np.ndarray]
-
-
-def _number(cell: Any) -> float:
-    try:
-        return float(cell)
-    except (TypeError, ValueError):
-        return math.nan
-
-
-def _columns(path: Path) -> dict[str, np.ndarray]:
-    try:
-        rows = read_log(path) if path.is_file() else []
-    except UserError:
-        raise UserError(f"{path} is not a CSV file; the plot's own name follows --out") from None
-    return {key: np.array([_number(row[key]) for row in rows]) for key in (rows or [{}])[0]}
-
-
-@dataclass
-class Log:
-    folder: Path
-    settings: Values
-    columns: dict[str, np.ndarray]
-
-    @classmethod
-    def read(cls, path: Path) -> "Log":
-        params = path.with_name("params.json")
-        values = config.read_file(params) if params.is_file() else {"path": str(path.parent)}
-        settings = {key: config.plain(value) for key, value in values.items()}
-        settings.setdefault("seed", str(path))
-        return cls(path.parent, settings | {"folder": str(path.parent)}, _columns(path))
-
-    @property
-    def returns(self) -> list[str]:
-        """The return's columns, from before adaptation to after it."""
-        found = [
-            key for key in self.columns if re.fullmatch(r"(Step_\d+-|train-)?AverageReturn", key)
-        ]
-        return sorted(found, key=lambda key: (len(key), key))
-
-    def curve(self, x: str, y: str) -> Curve | None:
-        if x not in self.columns or y not in self.columns:
-            return None
-        known = np.isfinite(self.columns[x]) & np.isfinite(self.columns[y])
-        return (self.columns[x][known], self.columns[y][known]) if known.any() else None
-
-    def adaptation(self) -> Curve | None:
-        test = _columns(self.folder / "test" / "adaptation.csv")
-        if not test:
-            return None
-        steps = np.unique(test["step"])
-        return steps, np.array([test["return"][test["step"] == step].mean() for step in steps])
-
-
-def find_logs(places: Sequence[Path]) -> list[Log]:
-    paths: dict[Path, Path] = {}
-    for place in places:
-        if not (found := [place] if place.is_file() else sorted(place.rglob("progress.csv"))):
-            raise UserError(f"there is no progress.csv in {place}")
-        paths |= {path.resolve(): path for path in found}
-    logs = [log for log in map(Log.read, paths.values()) if "offline_algo" not in log.settings]
-    if not (logs := [log for log in logs if log.columns]):
-        raise UserError("these runs have not logged a training iteration yet")
-    return logs
-
-
-def grouped(logs: Sequence[Log]) -> dict[str, list[Log]]:
-    """By a label with the fewest keys that tell the groups apart."""
-    keys = sorted({key for log in logs for key in log.settings} - {"seed"})
-    keys.sort(key=lambda key: (key != "algo", key != "method", key in IGNORED, key == "folder"))
-
-    def groups(by: list[str]) -> dict[str, list[Log]]:
-        found = defaultdict(list)
-        for log in logs:
-            found[json.dumps([log.settings.get(key) for key in by])].append(log)
-        return found
-
-    chosen: list[str] = []
-    for key in keys:
-        seed = ["seed"] if key in IGNORED else []  # these only part runs that share their seed
-        if len(groups([*chosen, *seed, key])) > len(groups([*chosen, *seed])):
-            chosen.append(key)
-    named = {}
-    for members in groups(chosen).values():
-        settings = members[0].settings
-        words = [f"{key}={settings[key]}" for key in chosen if settings.get(key) is not None]
-        name = ", ".join(words).removeprefix("algo=").removeprefix("path=")
-        named[name or str(settings.get("algo", "run"))] = members
-    return named
-
-
-def _band(axes: Axes, curves: Sequence[Curve | None], **style: Any) -> None:
-    """The mean over seeds and its 95% interval, as far as all of them have come."""
-    if not (known := [curve for curve in curves if curve]):
-        return
-    first, last = max(x[0] for x, _ in known), min(x[-1] for x, _ in known)
-    grid = np.unique(np.clip(known[0][0], min(first, last), last))
-    values = np.array([np.interp(grid, *curve) for curve in known])  # [seeds, points]
-    style.setdefault("marker", "o" if len(grid) < 2 else None)
-    axes.plot(grid, values.mean(0), **style)
-    if len(known) > 1:
-        axes.fill_between(grid, *bootstrap_interval(values), color=style["color"], alpha=0.18, lw=0)
+MAX_POINTS = 1000  # a longer curve is averaged down to this many
+BEFORE, WRONG = {"linestyle": "--", "linewidth": 0.9}, {"linestyle": ":", "linewidth": 1.2}
 
 
 def plot_runs(
@@ -142,61 +35,208 @@ def plot_runs(
     x: str = "steps",
     columns: Sequence[str] = (),
     adaptation: bool = False,
+    *,
+    validation: bool = False,
+    by_task: bool = False,
+    smooth: int = 1,
+    labels: Sequence[str] = (),
+    title: str | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
 ) -> Figure:
-    """A row of panels for each env: the return or each of `columns`, then adaptation."""
+    """Draws and saves the figure. What has to be left out gets a warning.
+
+    Args:
+        places: Runs, or folders that hold runs.
+        out: A `.png`, `.svg` or `.pdf` file.
+        x: `steps`, `time` or `iterations`.
+        columns: Columns to draw in place of the return. `success` means `Step_k-success`.
+        adaptation: Whether to add a panel of the latest tests.
+        validation: Whether to add a panel of the validation curves.
+        by_task: Whether to add, for each group, the test's return against the task's value.
+        smooth: Each point of a training curve is the mean of up to this many iterations.
+        labels: The groups' names, in order or each as `NAME=TEXT`.
+        title: In place of the env's name.
+        xlabel: That of the training curves.
+        ylabel: Likewise.
+    """
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{out}: a plot's name ends in .png, .svg or .pdf")
     if x not in AXES:
         raise unknown("x axis", x, AXES)
-    logs = find_logs(places)
-    present = {key for log in logs for key in log.columns}
-    if missing := [key for key in (AXES[x][0], *columns) if key not in present]:
-        raise unknown("column", missing[0], filter(None, present))
-    if not columns and not any(log.returns for log in logs):
-        raise UserError("these logs have no column of returns: name one with --column")
-    if adaptation and not any(log.adaptation() for log in logs):
-        raise UserError("none of these runs has been tested: run `meta-rl test` on them first")
+    logs = _loaded(places, AXES[x][0], columns)
     envs = defaultdict(list)
     for log in logs:
         envs[plots.env_title(log.settings)].append(log)
-    width = max(len(columns), 1) + adaptation
-    figure = Figure(figsize=(5 * width, 3.4 * len(envs)), layout="constrained")
-    rows = figure.subplots(len(envs), width, squeeze=False)
-    for (env, members), row in zip(envs.items(), rows, strict=True):
-        _draw_row(list(row), env, grouped(members), x, columns, adaptation)
+    rows = {env: grouped(members) for env, members in envs.items()}
+    names = renamed(list({name: None for groups in rows.values() for name in groups}), labels)
+    colours = dict(zip(names, _colours(len(names)), strict=True))
+    most = max(map(len, rows.values()))
+    width = max(len(columns), 1) + adaptation + validation + by_task * most
+    figure = Figure(figsize=(5 * width, (3.6 + 0.15 * most) * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), width, squeeze=False)
+    for (env, members), cells in zip(rows.items(), grid, strict=True):
+        groups = [_Group(names[name], colours[name], each) for name, each in members.items()]
+        row = _Row(groups, list(cells), env if title is None else title, AXES[x][0])
+        for column in columns or ["AverageReturn"]:
+            axis_names = xlabel or AXES[x][1], ylabel or (column if columns else "Return")
+            row.training(column, *axis_names, smooth)
+        if validation:
+            row.validation(xlabel or AXES[x][1])
+        if adaptation:
+            row.adaptation()
+        if by_task:
+            row.by_task()
+        row.finish()
     figures.save(figure, out)
     return figure
 
 
-def _draw_row(
-    row: list[Axes],
-    env: str,
-    groups: dict[str, list[Log]],
-    x: str,
-    columns: Sequence[str],
-    adaptation: bool,
-) -> None:
-    (key, xlabel), legend = AXES[x], []
-    for axes, ylabel in zip(row, columns or ["Return"], strict=False):
-        figures.label(axes, env, xlabel, ylabel).xaxis.set_major_formatter(EngFormatter(sep=""))
-    if adaptation:
-        figures.label(row[-1], env, "Gradient steps on an unseen task", "Return")
-        row[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
-    adapts = False
-    for index, (name, logs) in enumerate(groups.items()):
-        colour, returns = f"C{index}", [] if columns else logs[0].returns
-        for axes, column in zip(row, columns or returns[-1:], strict=False):
-            _band(axes, [log.curve(key, column) for log in logs], color=colour)
-        if len(returns) > 1:
-            before = [log.curve(key, returns[0]) for log in logs]
-            _band(row[0], before, color=colour, linestyle="--", linewidth=0.9)
-            adapts = True
-        if adaptation:
-            _band(row[-1], [log.adaptation() for log in logs], color=colour, marker="o")
-        seeds = f" ({len(logs)} seeds)" * (len(logs) > 1)
-        legend.append((Line2D([], [], color=colour), name + seeds))
-    if adapts:
-        dashed = Line2D([], [], color="0.3", linestyle="--", linewidth=0.9)
-        legend.append((dashed, "before adaptation"))
-    for text in row[0].legend(*zip(*legend, strict=True), frameon=False, fontsize=8).get_texts():
-        text.set_parse_math(False)
+def _loaded(places: Sequence[Path], x: str, columns: Sequence[str]) -> list[Log]:
+    if not (logs := [log for log in find_logs(places) if log.names]):
+        raise UserError("these runs have not logged a training iteration yet")
+    if missing := [name for name in (x, *columns) if not any(log.stages(name) for log in logs)]:
+        raise unknown("column", missing[0], {name for log in logs for name in log.names})
+    if not columns and not any(log.stages("AverageReturn") for log in logs):
+        raise UserError("these logs have no column of returns: name one with --column")
+    for log in logs:
+        log.load([x, *(key for name in columns or ["AverageReturn"] for key in log.stages(name))])
+    for name in columns or ["AverageReturn"]:
+        if not any(log.curve(x, key) for log in logs for key in log.stages(name)):
+            raise UserError(f"no row of these logs has a number for both {x} and {name}")
+    return logs
+
+
+def _colours(count: int) -> list[Any]:
+    if count <= 10:
+        return [f"C{index}" for index in range(count)]
+    paired = colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
+    many = colormaps["turbo"](np.linspace(0, 1, count))
+    return list(map(tuple, paired[:count] if count <= 20 else many))
+
+
+@dataclass
+class _Group:
+    name: str
+    colour: Any
+    logs: list[Log]
+
+
+class _Row:
+    """One env's panels. Each method fills the next free one."""
+
+    def __init__(self, groups: list[_Group], free: list[Axes], title: str, x: str) -> None:
+        self.groups, self.first, self.free, self.title, self.x = groups, free[0], free, title, x
+        self.seeds: dict[str, int] = {}  # the groups that have a line
+        self.styles: dict[str, dict[str, Any]] = {}
+
+    def _panel(self, xlabel: str, ylabel: str) -> Axes:
+        axes = figures.label(self.free.pop(0), self.title, xlabel, ylabel)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        return axes
+
+    def _draw(self, axes: Axes, group: _Group, curves: list[Any], what: str, **style: Any) -> None:
+        for log, curve in zip(group.logs, curves, strict=True):
+            if not curve:
+                warnings.warn(f"{log.folder} has no {what}, and is left out there", stacklevel=1)
+        if known := [curve for curve in curves if curve]:
+            self.seeds.setdefault(group.name, len(known))
+            _band(axes, known, color=group.colour, **style)
+
+    def _aside(self, axes: Axes, group: _Group, curves: list[Any], name: str, style: Any) -> None:
+        if known := [curve for curve in curves if curve]:
+            self.styles[name] = style
+            _band(axes, known, color=group.colour, **style)
+
+    def training(self, column: str, xlabel: str, ylabel: str, smooth: int) -> None:
+        axes = self._panel(xlabel, ylabel)
+        for group in self.groups:
+            stages = [
+                [_smoothed(log.curve(self.x, key), smooth) for key in log.stages(column)] or [None]
+                for log in group.logs
+            ]
+            self._draw(axes, group, [curves[-1] for curves in stages], f"numbers for {column}")
+            before = [curves[0] for curves in stages if len(curves) > 1]
+            self._aside(axes, group, before, "before adaptation", BEFORE)
+
+    def validation(self, xlabel: str) -> None:
+        axes = self._panel(xlabel, "Return on validation tasks")
+        for group in self.groups:
+            curves = [_validation(log, self.x) for log in group.logs]
+            self._draw(axes, group, curves, "validation curve", marker="o", markersize=3)
+        if not axes.lines:
+            raise UserError(f"no run of {self.title} has been validated: train with eval_every=N")
+
+    def adaptation(self) -> None:
+        axes = self._panel(plots.STEPS, "Return")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        for group in self.groups:
+            tests = [log.test() for log in group.logs]
+            own = [test and _by_step(test.returns) for test in tests]
+            self._draw(axes, group, own, "test since it was last trained", marker="o")
+            wrong = [
+                _by_step(np.column_stack([t.returns[:, 0], t.table["wrong_task_return"][:, 1:]]))
+                for t in tests
+                if t and np.isfinite(t.table.get("wrong_task_return", np.nan)).any()
+            ]
+            self._aside(axes, group, wrong, "adapted to another task", WRONG)
+        if not axes.lines:
+            raise UserError(_UNTESTED.format(self.title))
+
+    def by_task(self) -> None:
+        for group in self.groups:
+            if not (tests := [test for log in group.logs if (test := log.test())]):
+                raise UserError(_UNTESTED.format(group.name))
+            pooled = plots.pooled(tests)
+            if (places := plots.task_places(pooled)) is None:
+                raise UserError(f"a task of {self.title} is not one or two numbers")
+            axes = figures.label(self.free.pop(0), f"{self.title}: {group.name}", "", "")
+            figures.legend_below(axes, plots.draw_tasks(axes, places, pooled))
+
+    def finish(self) -> None:
+        entries = [
+            (Line2D([], [], color=group.colour), group.name + (f" ({n} seeds)" if n > 1 else ""))
+            for group in self.groups
+            if (n := self.seeds.get(group.name))
+        ]
+        entries += [(Line2D([], [], color="0.3", **s), name) for name, s in self.styles.items()]
+        figures.legend_below(self.first, entries)
+        for axes in self.free:
+            axes.remove()
+
+
+_UNTESTED = "no run of {} has been tested since it was last trained: run `meta-rl test` first"
+
+
+def _by_step(returns: np.ndarray) -> Curve:
+    return np.arange(returns.shape[1]), returns.mean(0)
+
+
+def _validation(log: Log, x: str) -> Curve | None:
+    if not (path := log.folder / "validation.csv").is_file() or not (axis := log.curve("Itr", x)):
+        return None
+    found = read_columns(path, ["iteration", "return"])
+    return finite_curve(np.interp(found["iteration"] - 1, *axis), found["return"])
+
+
+def _smoothed(curve: Curve | None, window: int) -> Curve | None:
+    """The mean of each point and the `window - 1` before it, as far as there are any."""
+    if not curve or window <= 1:
+        return curve
+    sums, ends = np.append(0, np.cumsum(curve[1])), np.arange(1, len(curve[1]) + 1)
+    starts = np.maximum(ends - window, 0)
+    return curve[0], (sums[ends] - sums[starts]) / (ends - starts)
+
+
+def _band(axes: Axes, curves: Sequence[Curve], **style: Any) -> None:
+    """The mean over seeds and its 95% interval, as far as all of them have come."""
+    first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+    grid = np.unique(np.clip(curves[0][0], min(first, last), last))
+    table = np.array([grid, *(np.interp(grid, *curve) for curve in curves)])
+    if len(grid) > MAX_POINTS:
+        table = np.column_stack([part.mean(1) for part in np.array_split(table, MAX_POINTS, 1)])
+    grid, values = table[0], table[1:]  # [points], [seeds, points]
+    style.setdefault("marker", "o" if len(grid) < 2 else None)
+    axes.plot(grid, values.mean(0), **style)
+    if len(curves) > 1:
+        axes.fill_between(grid, *bootstrap_interval(values), color=style["color"], alpha=0.18, lw=0)

@@ -12,8 +12,8 @@ from meta_rl.agent import Agent
 from meta_rl.data.env_facts import has_tasks
 from meta_rl.reports.scenes import Scene, make_scene
 from meta_rl.runs.run import Run
+from meta_rl.runs.testing import Plan
 from meta_rl.sim.batches import layers
-from meta_rl.support import logger
 from meta_rl.support.errors import UserError, import_extra
 from meta_rl.support.files import atomic
 from meta_rl.support.seeding import seeded_globals, stream
@@ -23,9 +23,14 @@ MAX_BYTES = 2 * 10**9  # of pictures
 
 
 def film(
-    run: Run, out: Path, steps: int | None = None, size: int = 320, deterministic: bool = False
+    run: Run,
+    out: Path,
+    steps: int | None = None,
+    size: int = 320,
+    deterministic: bool = False,
+    number: int | None = None,
 ) -> list[float]:
-    """Films the last of the run's test tasks in real time. Returns each side's return."""
+    """Films a test task, by default the last of a batch. Returns each side's return."""
     if out.suffix.lower() not in (".mp4", ".gif"):
         raise UserError(f"{out}: a video's name ends in .mp4 or .gif")
     imageio = import_extra("imageio.v3", "video")
@@ -39,13 +44,13 @@ def film(
     if horizon // every * size**2 * 8 > MAX_BYTES:
         raise UserError(f"{horizon // every:,} frames at --size {size} are too many: lower it")
     steps = run.default_steps if steps is None else steps
-    with logger.silenced():
-        (tester := run.tester(steps)).train()
-    task, policy = tester.tasks[-1], run.trainer.policy
+    count = run.trainer.sampler.num_tasks if number is None else number + 1
+    test = run.planned(Plan(steps, tasks=count))
+    task, policy, adapted = test.tasks[-1], run.trainer.policy, test.scores()[1].policy.adapted
     sides = {"before adaptation" if steps else run.experiment.settings["env"]: policy.params}
     if steps:
-        sides[f"after {steps} step{'s' * (steps > 1)}"] = tester.adapted[-1]
-    caption = _caption(task, len(tester.tasks) - 1)
+        sides[f"after {steps} step{'s' * (steps > 1)}"] = adapted[-1]
+    caption = _caption(task, count - 1)
     takes = [_take(run, scene, task, params, every, deterministic) for params in sides.values()]
 
     frames = []

@@ -36,7 +36,7 @@ def _storable(key: str, value: Any) -> Any:
     """Paths and classes from a Python caller, as the text that a file would hold."""
     if isinstance(value, type) or (key in ("env", "wrappers") and inspect.isfunction(value)):
         return name_of(value)
-    if key == "wrappers" and isinstance(value, list | tuple):
+    if key in ("wrappers", "format_strs") and isinstance(value, list | tuple):
         return [_storable(key, entry) for entry in value]
     if key == "wrappers" and isinstance(value, dict):
         return {_storable(key, name): arguments for name, arguments in value.items()}
@@ -110,12 +110,17 @@ def _parse(text: bytes | str, source: str, is_json: bool = False) -> Any:
         raise UserError(f"{source}: {' '.join(reason.split())}") from None
 
 
-def read_file(path: Path) -> Values:
+def read_data(path: Path, limit: int, kind: str) -> Any:
+    """What a YAML or JSON file of at most `limit` bytes holds."""
     with path.open("rb") as file:
-        text = file.read(MAX_BYTES + 1)
-    if len(text) > MAX_BYTES:
-        raise UserError(f"{path} is larger than the {MAX_BYTES // 1024} kB that a config may be")
-    values = _parse(text, str(path), is_json=path.suffix.lower() == ".json")
+        text = file.read(limit + 1)
+    if len(text) > limit:
+        raise UserError(f"{path} is larger than the {limit // 1024:,} kB that {kind} may be")
+    return _parse(text, str(path), is_json=path.suffix.lower() == ".json")
+
+
+def read_file(path: Path) -> Values:
+    values = read_data(path, MAX_BYTES, "a config")
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold `key: value` pairs")
     return values

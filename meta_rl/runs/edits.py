@@ -84,9 +84,9 @@ def _inferred(experiment: Experiment, saved: dict[str, Any]) -> Values:
     return found
 
 
-def restored(given: Config, folder: Path, build: Callable[[Config], Experiment]) -> Experiment:
-    """The experiment as its checkpoint left it, with a notice for whatever has changed since."""
-    experiment, path = build(given), folder / checkpoint.NAME
+def restored(given: Config, path: Path, build: Callable[[Config], Experiment]) -> Experiment:
+    """The experiment as the checkpoint `path` left it, with a notice for what has changed since."""
+    experiment, folder = build(given), path.parent
     if not path.exists():
         return experiment
     saved = checkpoint.load(path)

@@ -23,10 +23,12 @@ from meta_rl.runs.config import Config, layered
 from meta_rl.runs.envs import make_env, speed_up
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.shards.connection import check_installed
+from meta_rl.sim.shown import WithTask
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.support import logger
-from meta_rl.support.checks import Count, Natural, Width, Wrappers, configurable
+from meta_rl.support.checks import Count, Label, Natural, Width, Wrappers, configurable
 from meta_rl.support.errors import UserError, import_extra
+from meta_rl.support.formats import find_format
 from meta_rl.support.logger import FormatNames, SnapshotMode
 from meta_rl.support.runtime import Device, Runtime
 from meta_rl.support.seeding import own_seed
@@ -48,6 +50,7 @@ class RunKeys:
         env_args: The arguments of its constructor.
         wrappers: [Wrappers](envs.md#wrappers) to put around it.
         physics: [`fast`](performance.md#fast-physics) changes the integrator of RK4 bodies.
+        observe_task: Whether the policy is [shown its task](evaluation.md#baselines).
         algo: The algorithm: a [name](algorithms.md) or `module:Class`.
         method: What a single-task `algo` [learns from](imitation.md), in place of the env's reward.
         baseline: `LinearFeatureBaseline`, `LinearSketchBaseline` (the default beyond 400
@@ -57,7 +60,14 @@ class RunKeys:
         seed: The seed of every random stream.
         threads: How many cores to use. None is all of them. It does not change the result.
         device: Where [the policy and its update](performance.md#gpu) are computed.
-        format_strs: Which logs to keep, of `stdout`, `log`, `csv`, `json` and `tensorboard`.
+        label: The run's name in tables and plots.
+        test_episodes: The episodes of each task in a batch of a test. None takes
+            `rollouts_per_meta_task`.
+        eval_every: Every this many iterations, [validation tasks](evaluation.md#validation) are
+            scored. It does not change the training.
+        eval_tasks: How many validation tasks. None takes 20, or all of the env's own set.
+        format_strs: Which logs to keep, of `stdout`, `log`, `csv`, `json`, `tensorboard` and
+            [your own](studies.md#your-own-log-writer) as `module:Class`.
         snapshot_mode: When to pickle a snapshot.
         snapshot_gap: The iterations between snapshots, in the `gap` modes.
     """
@@ -66,6 +76,7 @@ class RunKeys:
     env_args: dict[str, Any] | None = None
     wrappers: Wrappers | None = None
     physics: Literal["published", "fast"] = "published"
+    observe_task: bool = False
     algo: str = "promp"
     method: str | None = None
     baseline: str | None = None
@@ -73,6 +84,10 @@ class RunKeys:
     seed: Natural = 1
     threads: Width | None = None
     device: Device = "cpu"
+    label: Label | None = None
+    test_episodes: Count | None = None
+    eval_every: Count | None = None
+    eval_tasks: Count | None = None
     format_strs: FormatNames = ("log", "csv")
     snapshot_mode: SnapshotMode = "last"
     snapshot_gap: Count = 1
@@ -119,10 +134,11 @@ class Experiment(Builder):
             del self.settings["physics"]
         published = catalog.algorithm_settings(keys.algo, env, keys.baseline)
         self._given = layered(published, self._given)
+        self.unfit |= set() if has_tasks(env) else {"train_tasks"}
         self.method = self.build(catalog.find_method(keys.method))
         self.unfit |= set(self.method.unfit_keys)
 
-        env = self.method.env(self, env)
+        env = self.method.env(self, WithTask(env) if keys.observe_task else env)
         if self._picture(env) and env.observation_space.dtype == np.uint8:
             self.unfit |= {"normalize_obs", "obs_alpha"}
         env = self.build(NormalizedEnv, env=env)
@@ -137,6 +153,8 @@ class Experiment(Builder):
             Trainer, algo=algo, env=env, sampler=sampler, sample_processor=processor, policy=policy
         )
 
+        if keys.eval_every:
+            sampler.source.finite("validation")  # refuses an env whose sets have none
         if not trainer.ray_workers:
             del self.settings["ray_address"], self.settings["worker_threads"]
         network = f" with network={self.settings['network']}" if self.settings["network"] else ""
@@ -200,5 +218,7 @@ class Experiment(Builder):
         """Those that training needs. Reading a run needs none."""
         if "tensorboard" in self.settings["format_strs"]:
             import_extra("tensorboard", "tensorboard")
+        for name in self.settings["format_strs"]:
+            find_format(name)
         if self.trainer.ray_workers:
             check_installed()

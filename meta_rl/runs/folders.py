@@ -58,6 +58,8 @@ def claimed(out: str | Path | None, name: str, params: str) -> Iterator[Path]:
 def stored_config(folder: Path, overrides: Mapping[str, Any] | None = None) -> config.Config:
     if not folder.is_dir():
         raise UserError(f"there is no run folder {folder}")
+    if not (folder / "params.json").exists() and any(folder.glob("*/params.json")):
+        raise UserError(f"{folder} holds several runs: name one, or use `meta-rl report {folder}`")
     if (folder / "versions.json").is_file() and not (folder / "params.json").exists():
         raise UserError(f"{folder} was stopped before it began: repeat the command that made it")
     if not all((folder / name).is_file() for name in ("params.json", "versions.json")):

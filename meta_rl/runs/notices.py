@@ -11,6 +11,7 @@ IDLE: dict[tuple[str, ...], tuple[str, Callable[[Values], object]]] = {
     ("obs_alpha",): ("without normalize_obs", lambda s: not s["normalize_obs"]),
     ("reward_alpha",): ("without normalize_reward", lambda s: not s["normalize_reward"]),
     ("snapshot_gap",): ("in this snapshot_mode", lambda s: "gap" not in s["snapshot_mode"]),
+    ("eval_tasks",): ("without eval_every", lambda s: not s["eval_every"]),
     ("num_shards",): ("with ray_workers", lambda s: s["ray_workers"]),
     ("target_inner_step",): (
         "without adaptive_inner_kl_penalty",

@@ -1,30 +1,33 @@
 """Run folders: starting, resuming and testing a run."""
 
 import contextlib
-from collections.abc import Callable, Generator, Mapping
+import functools
+import warnings
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from meta_rl.agent import Agent
 from meta_rl.data.dataset import Dataset
-from meta_rl.data.env_facts import Env, has_tasks
+from meta_rl.data.env_facts import Env
 from meta_rl.data.files import read_dataset, save_dataset
-from meta_rl.runs import config, edits, folders
+from meta_rl.runs import config, edits, folders, testing, validation
 from meta_rl.runs.edits import RESUME_KEYS
 from meta_rl.runs.experiment import Experiment
+from meta_rl.runs.results import Results, stored_settings
 from meta_rl.sampling.recording import record
-from meta_rl.sim.batches import inner_env
 from meta_rl.support import checkpoint, logger
 from meta_rl.support.checks import Rates
-from meta_rl.support.errors import UserError
+from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.files import locked, write_text
-from meta_rl.support.formats import Row, read_csv, write_csv
+from meta_rl.support.formats import Row, read_csv
 from meta_rl.tester import Tester
 from meta_rl.trainer import Trainer
 
 RECORDED_EPISODES = 10  # when a run folder is given in place of a dataset
+CHECKPOINTS = {"last": checkpoint.NAME, "best": validation.BEST}
 
 
 class Run:
@@ -40,6 +43,8 @@ class Run:
     def __init__(self, experiment: Experiment, folder: Path) -> None:
         self.experiment, self.folder, self.trainer = experiment, folder, experiment.trainer
         self._record = edits.record(experiment)  # of the files as they were when imported
+        self._checkpoint: Any = "last"
+        self._changed: dict[str, Any] = {}  # the keys that it was opened with
 
     @classmethod
     def create(
@@ -68,16 +73,45 @@ class Run:
         return cls(experiment, folder)
 
     @classmethod
-    def open(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
-        """A run as its last checkpoint left it, on the CPU unless `overrides` name a device."""
-        return cls._load(Path(folder), {"device": "cpu", **(overrides or {})})
+    def open(
+        cls,
+        folder: str | Path,
+        overrides: Mapping[str, Any] | None = None,
+        checkpoint: Literal["last", "best"] = "last",
+    ) -> "Run":
+        """A run as a checkpoint left it.
+
+        Args:
+            folder: The run folder.
+            overrides: Config keys that replace the run's. The device is the CPU unless given.
+            checkpoint: The last one, or the one that scored best in validation.
+        """
+        run = cls._load(Path(folder), {"device": "cpu", **(overrides or {})}, checkpoint)
+        said = " ".join(run.experiment.notices)
+        idle = [
+            k for k in testing.idle_in_a_test(list(overrides or ())) if f"ignoring {k}=" not in said
+        ]
+        if idle:
+            run.experiment.notices.append(f"{', '.join(idle)} has no effect on a test")
+        return run
 
     @classmethod
-    def _load(cls, folder: Path, overrides: Mapping[str, Any] | None) -> "Run":
+    def _load(cls, folder: Path, overrides: Mapping[str, Any] | None, which: str = "last") -> "Run":
         given = folders.stored_config(folder, overrides)
         if folders.is_offline(folder):
             raise UserError(f"{folder} is an offline run: its scores are in results.json")
-        return cls(edits.restored(given, folder, lambda c: stored_experiment(c, folder)), folder)
+        if which not in CHECKPOINTS:
+            raise unknown("checkpoint", which, CHECKPOINTS)
+        if which == "best" and not (folder / validation.BEST).exists():
+            raise UserError(
+                f"{folder} has no best checkpoint, since it has had no validation: "
+                "train with eval_every=N"
+            )
+        path = folder / CHECKPOINTS[which]
+        run = cls(edits.restored(given, path, lambda c: stored_experiment(c, folder)), folder)
+        run._checkpoint = which
+        run._changed = {k: v for k, v in (overrides or {}).items() if k not in RESUME_KEYS}
+        return run
 
     @classmethod
     def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
@@ -104,7 +138,14 @@ class Run:
             write_text(self.folder / edits.RECORD, self._record)
             # Log rows past the checkpoint are from a lost iteration, and go.
             log = logger.Log(self.folder, *options, keep_rows=self.trainer.itr)
-            yield from self.trainer.iterations_into(log)
+            with (
+                contextlib.closing(log),
+                contextlib.closing(self.trainer.iterations_into(log)) as rows,
+            ):
+                validation.validate(self.experiment, self.folder)
+                for row in rows:
+                    validation.validate(self.experiment, self.folder)
+                    yield row
 
     def _check_current(self) -> None:
         """Training from here must not throw away more than one lost iteration."""
@@ -126,9 +167,7 @@ class Run:
     @property
     def default_steps(self) -> int:
         """Inner steps to test with: as in training, or one to fine-tune a pooled policy."""
-        if self.trainer.algo.single_task:
-            return int(has_tasks(inner_env(self.trainer.env)))
-        return self.trainer.num_inner_grad_steps
+        return testing.default_steps(self.trainer)
 
     @property
     def test_folder(self) -> Path:
@@ -152,20 +191,67 @@ class Run:
         return tester
 
     def test(
-        self, steps: int, inner_lr: Rates | None = None, deterministic: bool = False
+        self,
+        steps: int | None = None,
+        inner_lr: Rates | None = None,
+        deterministic: bool = False,
+        *,
+        tasks: int | Sequence[Any] | None = None,
+        split: str = "test",
+        task_file: str | Path | None = None,
+        out: str | Path | None = None,
     ) -> np.ndarray:
-        """Returns [tasks, steps + 1] on unseen tasks, also written to `test/adaptation.csv`."""
-        tester = self.tester(steps, inner_lr, deterministic)
-        with logger.silenced():
-            returns = tester.train()
-        rows = [
-            {"task": task, "step": step} | {key: float(v[task]) for key, v in figures.items()}
-            for task in range(len(returns))
-            for step, figures in enumerate(tester.diagnostics)
-        ]
-        self.test_folder.mkdir(exist_ok=True)
-        write_csv(self.test_folder / "adaptation.csv", rows)
-        return returns
+        """Each task's mean return after 0, 1, … inner steps: [tasks, steps + 1].
+
+        The whole table, with the wrong-task control, is written to `test/adaptation.csv`.
+
+        Args:
+            steps: The inner steps. None takes `default_steps`.
+            inner_lr: A rate for each step, the last repeating. None keeps the trained one.
+            deterministic: Whether to score mean actions.
+            tasks: How many tasks, or the tasks themselves. None takes all of a finite set or a
+                file, or else `meta_batch_size`, where the command takes 40.
+            split: Which tasks: `train`, `validation` or `test`.
+            task_file: A JSON or YAML list of tasks, in place of a split.
+            out: The folder for the results, in place of `test`.
+        """
+        count = tasks if isinstance(tasks, int | np.integer | None) else None
+        given = Path(task_file) if task_file else None if count is tasks else list(tasks)  # type: ignore[arg-type]
+        usual = self.trainer.sampler.num_tasks
+        plan = testing.Plan(steps, inner_lr, deterministic, count, split, given, usual)
+        results = self.results(plan)
+        try:
+            results.write(Path(out or self.test_folder))
+        except OSError as error:
+            warnings.warn(f"the results were not saved: {error}", stacklevel=2)
+        return results.returns
+
+    def planned(self, plan: testing.Plan) -> testing.Test:
+        trainer, changes = self.trained, self._changed.keys()
+        as_trained = functools.cache(
+            lambda: Run.open(self.folder, None, self._checkpoint).trainer if changes else trainer
+        )
+        return testing.Test(self.experiment, plan, as_trained, self._changed)
+
+    def results(self, plan: testing.Plan) -> Results:
+        """Carries out a plan, and writes nothing."""
+        test = self.planned(plan)
+        return test.run(self._test_settings(test))
+
+    def stored_results(self, plan: testing.Plan) -> Results | None:
+        """A test in the folder that followed this plan, on these weights."""
+        wanted = self._test_settings(self.planned(plan))
+        free = {"versions", *(() if plan.tasks else ["tasks"])}
+        for folder in sorted(self.folder.glob("test*/")):
+            stored = stored_settings(folder)
+            if all(key in free or stored.get(key) == value for key, value in wanted.items()):
+                return Results.read(folder) if (folder / "adaptation.csv").exists() else None
+        return None
+
+    def _test_settings(self, test: testing.Test) -> dict[str, Any]:
+        best = self._checkpoint == "best"
+        last = checkpoint.load(self.folder / checkpoint.NAME)["itr"] if best else self.trainer.itr
+        return test.settings(self._checkpoint, last)
 
 
 def stored_experiment(given: config.Config, folder: Path) -> Experiment:
@@ -182,12 +268,36 @@ def find_dataset(key: str, path: str, env: Env, horizon: int) -> tuple[Dataset, 
     return read_dataset(path, env, horizon)
 
 
-def load_policy(folder: str | Path, deterministic: bool = True) -> Agent:
+def load_policy(
+    folder: str | Path, deterministic: bool = True, checkpoint: Literal["last", "best"] = "last"
+) -> Agent:
     """A run's policy, as a function from a plain env's observation to its action.
 
     Args:
         folder: The run folder.
         deterministic: Whether to take the most likely action, or else to draw one.
+        checkpoint: The last one, or the one that scored best in validation.
     """
-    trainer = Run.open(folder).trained
-    return Agent(trainer.policy, trainer.env, deterministic)
+    trainer = Run.open(folder, None, checkpoint).trained
+    return Agent(trainer.policy, trainer.env, deterministic, trainer)
+
+
+def opened_for_test(
+    folder: Path, keys: Mapping[str, Any], checkpoint: Any = "last", steps: int | None = None
+) -> Run:
+    """As the commands open a run: a key that could change nothing is refused."""
+    stored = folders.stored_config(folder).values
+    if idle := testing.idle_in_a_test(list(keys)):
+        raise UserError(f"{', '.join(idle)} could have no effect on a test")
+    if "meta_batch_size" in keys:
+        raise UserError("meta_batch_size is for training: use --tasks")
+    if isinstance(keys.get("env_args"), dict) and keys.get("env", stored["env"]) == stored["env"]:
+        keys = {**keys, "env_args": (stored.get("env_args") or {}) | keys["env_args"]}
+    run = Run.open(folder, keys, checkpoint)
+    if idle := testing.idle_in_a_test(
+        list(keys), bool(run.default_steps if steps is None else steps)
+    ):
+        raise UserError(f"{', '.join(idle)} could have no effect on a test without inner steps")
+    if "rollouts_per_meta_task" in keys and run.experiment.settings["test_episodes"]:
+        raise UserError("this run's tests take test_episodes, and not rollouts_per_meta_task")
+    return run

@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -25,6 +25,7 @@ from meta_rl.support.formats import Row, read_log, write_csv
 
 MAX_RUNS = 10_000
 RECORD = "sweep.json"
+PRESET = "preset"  # stands among the keys of a sweep over several
 IDENTITY = {"env", "algo", "method"}  # if one of these differs, it is another study
 
 
@@ -38,6 +39,10 @@ def folder_name(keys: Values) -> str:
 
 def _text(value: Any) -> str:
     return "+".join(map(_text, value)) if isinstance(value, list) else str(value)
+
+
+def _label(source: str | Path) -> str:
+    return Path(source).stem if Path(source).suffix else str(source)
 
 
 def _as_choices(values: Any) -> Any:
@@ -65,13 +70,20 @@ class Sweep:
     A sweep that has begun keeps the settings that it began with, whatever its preset says now.
 
     Args:
-        source: A preset's name, or a YAML or JSON file.
+        source: A preset's name or a YAML or JSON file, or a list of them to compare.
         choices: For each key, a list of the values to try, or one value.
         out: The folder that gets a folder for each run.
     """
 
-    def __init__(self, source: str | Path, choices: Mapping[str, Any], out: str | Path) -> None:
+    def __init__(
+        self, source: str | Path | Sequence[str | Path], choices: Mapping[str, Any], out: str | Path
+    ) -> None:
         choices = {key: _as_choices(values) for key, values in choices.items()}
+        sources = [source] if isinstance(source, str | Path) else list(source)
+        self.sources = {_label(each): each for each in sources}
+        if len(self.sources) < len(sources) or PRESET in choices:
+            raise UserError("name each preset or file once, in the first argument")
+        choices = choices if len(sources) == 1 else {PRESET: list(self.sources)} | choices
         if not 0 < (count := math.prod(map(len, choices.values()))) <= MAX_RUNS:
             raise UserError(f"a sweep has from 1 to {MAX_RUNS:,} runs, not {count:,}")
         for key, values in choices.items():
@@ -101,21 +113,31 @@ class Sweep:
     @property
     def _command(self) -> Values:
         fixed = sorted(self.choices.keys() - RESUME_KEYS - {"seed"})
-        return {"source": Path(self.source).name, "keys": fixed}
+        source = ",".join(Path(each).name for each in self.sources.values())
+        return {"source": source, "keys": fixed}
 
     def _is_ours(self) -> bool:
         """Whether `out` holds runs of this command. The first release did not record it."""
         record = self.out / RECORD
         return config.read_file(record) == self._command if record.exists() else self.out.exists()
 
+    def _config(self, keys: Values) -> config.Config:
+        own = {key: value for key, value in keys.items() if key != PRESET}
+        given = config.load(self.sources[keys.get(PRESET) or next(iter(self.sources))], own)
+        if PRESET in keys:
+            given.values.setdefault("label", keys[PRESET])
+        return given
+
     def _experiment(self, keys: Values, kept: Values) -> Experiment:
-        given = config.load(self.source, keys)
+        given = self._config(keys)
         return Experiment(
             dataclasses.replace(given, values=given.values | kept, typed=set()), find_dataset
         )
 
     def _name(self, keys: Values, settings: Values) -> str:
-        varied = {k: v for k, v in keys.items() if k in settings and len(self.choices[k]) > 1}
+        varied = {
+            k: v for k, v in keys.items() if k in (*settings, PRESET) and len(self.choices[k]) > 1
+        }
         varied.pop("seed", None)
         return folder_name(config.Config(varied).values | {"seed": settings["seed"]})
 
@@ -124,7 +146,7 @@ class Sweep:
         today = _settings(self._experiment(keys, {}))
         if not (folder := self.out / self._name(keys, today)).exists():
             return
-        given, stored = config.load(self.source, keys), _stored_settings(folder)
+        given, stored = self._config(keys), _stored_settings(folder)
         asked = given.values.keys() - given.from_presets
         asked |= IDENTITY | (LENGTH_KEYS if asked & LENGTH_KEYS else set())
         free = stored.keys() - asked - (RESUME_KEYS - LENGTH_KEYS)
@@ -134,7 +156,8 @@ class Sweep:
         """The earlier values that a run needs: its own, or else those of the runs most like it."""
         kept: Values = {}
         for other, changes in sorted(self._begun, key=lambda run: _likeness(run[0], keys)):
-            kept = changes if repr(other) == repr(keys) else kept | changes
+            if other.get(PRESET) == keys.get(PRESET):
+                kept = changes if repr(other) == repr(keys) else kept | changes
         return kept
 
     def _add(self, keys: Values) -> None:
@@ -144,7 +167,7 @@ class Sweep:
         if settings["ray_workers"]:
             raise UserError("a sweep spreads whole runs: leave ray_workers out, and use --ray")
         name = self._name(keys, settings)
-        self.runs[name] = {key: value for key, value in keys.items() if key in settings}
+        self.runs[name] = {key: value for key, value in keys.items() if key in (*settings, PRESET)}
         self._configs[name] = config.Config(settings)
         if kept:
             notices.append(f"keeping the {', '.join(sorted(kept))} that this sweep began with")

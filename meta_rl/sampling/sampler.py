@@ -3,10 +3,11 @@
 import copy
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from pydantic import Field
 
 from meta_rl.data.env_facts import (
     Env,
@@ -22,8 +23,9 @@ from meta_rl.policies.normalizer import Normalizer
 from meta_rl.policies.policy import Policy, as_actor
 from meta_rl.sampling.collector import Collector
 from meta_rl.sampling.schedules import FixedSteps, Schedule, WholeEpisodes
+from meta_rl.sampling.tasks import TaskSource
 from meta_rl.sim.batches import check_runnable, diagnose, make_batch
-from meta_rl.sim.protocol import EnvBatch, draw_tasks
+from meta_rl.sim.protocol import EnvBatch
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.support import logger
 from meta_rl.support.checks import Count, agreed, checked
@@ -54,7 +56,12 @@ class MAMLSampler:
             the result.
         steps_per_env: The steps that each copy takes in a batch, starting a new episode when one
             ends and carrying an open one over. None takes whole episodes.
+        train_tasks: Train on a fixed pool of this many tasks. None draws new ones each iteration,
+            or takes all of the env's own training set.
     """
+
+    train_tasks: int | None = None
+    _source: TaskSource | None = None
 
     @checked
     def __init__(
@@ -68,6 +75,7 @@ class MAMLSampler:
         parallel: bool = False,
         *,
         steps_per_env: Count | None = None,
+        train_tasks: Annotated[Count, Field(le=100_000)] | None = None,
     ) -> None:
         alone = parallel or (
             meta_batch_size == 1 and (envs_per_task or rollouts_per_meta_task) == 1
@@ -80,6 +88,9 @@ class MAMLSampler:
             )
         if steps_per_env and (envs_per_task or rollouts_per_meta_task) < rollouts_per_meta_task:
             raise UserError("with steps_per_env all slots run at once: leave envs_per_task out")
+        if train_tasks and not has_tasks(env):
+            raise UserError(f"train_tasks needs tasks, and {env_name(env)} has none")
+        self.train_tasks = train_tasks
         self.steps_per_env, self.deterministic = steps_per_env, False
         self.carry: Arrays | None = None  # the open episodes, between batches
         self.env, self.policy, self.parallel = env, policy, parallel
@@ -157,7 +168,13 @@ class MAMLSampler:
         self.check_size()
         if fixed is not None:
             return [fixed] * self.num_tasks
-        return draw_tasks(self.env, self.num_tasks, stream(self.seed, self.purpose, "tasks", itr))
+        return self.source.batch(self.purpose, itr, self.num_tasks)
+
+    @property
+    def source(self) -> TaskSource:
+        if not self._source or self._source.seed != self.seed:  # a checkpoint brings its own
+            self._source = TaskSource(self.env, self.seed, self.train_tasks)
+        return self._source
 
     def update_tasks(self) -> None:
         self.set_tasks(self.draw_tasks(self.itr + 1))
@@ -180,17 +197,19 @@ class MAMLSampler:
         with serial_kernels():
             collector = Collector(self.env, self.envs, actor, rngs, *sizes, self.deterministic)
             self.carry = schedule.play(collector, self.carry)
-            episodes = collector.episodes(self._reward_scale)
+            episodes = collector.episodes(self.reward_scale)
         seconds = {name: Moments.of(np.array([value])) for name, value in collector.seconds.items()}
         ours = episode_figures(episodes) | schedule.figures(self.carry)
         users = diagnose(self.env, episodes, whole=not self.steps_per_env)
+        if "success" in ours:  # the schedule's is over whole episodes
+            users.pop("success", None)
         self.figures = logger.beside(ours, users, OUR_COLUMNS) | seconds
         if log:
             logger.log_figures(seconds, log_prefix)
         return episodes
 
     @property
-    def _reward_scale(self) -> float:
+    def reward_scale(self) -> float:
         scale = self.env.scale_reward if isinstance(self.env, NormalizedEnv) else 1.0
         normalizer = getattr(self.policy, "reward_normalizer", None)
         return scale / normalizer.std if normalizer else scale
@@ -217,7 +236,7 @@ class MAMLSampler:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key != "envs"}
-        return state | {"tasks": None, "carry": None}
+        return state | {"tasks": None, "carry": None, "_source": None}
 
 
 def _check_policy(env: Env, policy: Policy) -> None:

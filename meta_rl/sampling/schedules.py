@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from meta_rl.data.episodes import Arrays
+from meta_rl.data.metrics import step_success
 from meta_rl.sampling.collector import Collector
 from meta_rl.support.logger import Figures
 from meta_rl.support.stats import Moments
@@ -68,26 +69,38 @@ class FixedSteps:
             totals[:] = carry["earned"], carry["returns"], carry["lengths"]
             if "envs" in carry:
                 envs.set_state(carry["envs"])
+        successes = np.zeros(
+            (len(slots), 2), bool
+        )  # in the open episode, and in the latest whole one
+        successes |= carry.get("successes", False) if carry else False
+        judged = "successes" in (carry or {})
         earned, returns, lengths = totals  # so far; and of each slot's latest whole episode
         for t in range(self.steps):
             ended = slots[collector.step(t, slots, slots)]
             earned += collector.rewards
+            if (success := step_success(collector.env_infos[-1])) is not None:
+                successes[:, 0], judged = successes[:, 0] | success, True
             if len(ended):
+                successes[ended, 1], successes[ended, 0] = successes[ended, 0], False
                 returns[ended], lengths[ended] = earned[ended], collector.times[ended]
                 earned[ended] = 0
                 collector.reset(ended, ended, starts[ended, t + 1])
         carry = {"observations": collector.observations, "times": collector.times}
         carry |= {"earned": earned, "returns": returns, "lengths": lengths}
+        carry |= {"successes": successes} if judged else {}
         state = envs.get_state()
         return carry if state is None else carry | {"envs": state}
 
     def figures(self, carry: Any) -> Figures:
         """Those of each slot's latest whole episode, since a batch may see none of them end."""
         whole = carry["lengths"] > 0
-        return {
+        figures = {
             "{}Return": Moments.of(carry["returns"][whole]),
             "AveragePathLength": Moments.of(carry["lengths"][whole]),
         }
+        if "successes" in carry:
+            figures["success"] = Moments.of(carry["successes"][whole, 1])
+        return figures
 
 
 def join_carries(parts: list[Any]) -> Arrays | None:

@@ -9,12 +9,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from meta_rl.data.env_facts import Env, env_name, space_sizes
-from meta_rl.data.episodes import Episodes
+from meta_rl.data.env_facts import Env, env_name, has_method, space_sizes
+from meta_rl.data.episodes import Arrays, Episodes
+from meta_rl.data.metrics import info_metrics
 from meta_rl.data.spaces import picture_shape
 from meta_rl.sim.copies import copier, weight
 from meta_rl.sim.family import Family
 from meta_rl.sim.looping import InTurns, LoopBatch, WorkerBatch
+from meta_rl.sim.physics import VELOCITIES, MujocoFamily
 from meta_rl.sim.protocol import BatchAround, EnvBatch, Step
 from meta_rl.sim.wrappers import BatchWrapper, NormalizedEnv
 from meta_rl.support import logger
@@ -60,23 +62,37 @@ def check_runnable(env: Env, together: bool = False) -> None:
         copier(inner_env(env), together)
 
 
+def metrics(env: Env, episodes: Episodes) -> Arrays:
+    """[rows] for each: a family's diagnostics, and the numbers in `info` that those leave out."""
+    family, found = env.unwrapped, info_metrics(episodes)
+    if not isinstance(family, Family):
+        return found
+    own = family.measure(episodes)
+    covered = {*own, *VELOCITIES} if isinstance(family, MujocoFamily) else set(own)
+    return own | {key: values for key, values in found.items() if key not in covered}
+
+
 def diagnose(env: Env, episodes: Episodes, whole: bool = True) -> logger.Figures:
     """The env's own figures. Those that we wrote are left out unless the episodes are `whole`."""
-    inner = env.unwrapped
-    if isinstance(inner, Family) and not whole:
-        hook = getattr(env.get_wrapper_attr("log_diagnostics"), "__module__", "")
-        if all(home.startswith("meta_rl.") for home in (hook, inner.diagnostics.__module__)):
-            return {}
-    family = batched_family(env)
-    if family and type(family).log_diagnostics is Family.log_diagnostics:
-        return family.figures(episodes)
-    with logger.captured() as row:
-        if env.has_wrapper_attr("log_diagnostics"):
-            env.get_wrapper_attr("log_diagnostics")(episodes.paths(), "")
-    rows = len(episodes.lengths)  # so that shards are averaged by their episodes
-    return {
-        k: Moments.of(np.full(rows, v)) if isinstance(v, Real) else str(v) for k, v in row.items()
-    }
+    family, hook = env.unwrapped, None
+    if has_method(env, "log_diagnostics"):
+        hook = env.get_wrapper_attr("log_diagnostics")
+    users_hook = hook and getattr(hook, "__func__", None) is not Family.log_diagnostics
+    ours = isinstance(family, Family) and family.diagnostics.__module__.startswith("meta_rl.")
+    spreads = family.spreads if isinstance(family, Family) else ()
+    figures: logger.Figures = {}
+    for key, values in metrics(env, episodes).items() if whole or not ours else ():
+        name = "{}" + key if key in spreads else key.replace("{}", "{ }")
+        figures[name] = Moments.of(np.asarray(values)[~np.isnan(values)])
+    if hook and users_hook:
+        with logger.captured() as row:
+            hook(episodes.paths(), "")
+        rows = len(episodes.lengths)  # so that shards are averaged by their episodes
+        for key, value in row.items():
+            figures[key] = (
+                Moments.of(np.full(rows, value)) if isinstance(value, Real) else str(value)
+            )
+    return figures
 
 
 def make_batch(

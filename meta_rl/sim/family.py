@@ -11,7 +11,7 @@ import numpy as np
 from meta_rl.data.env_facts import has_tasks
 from meta_rl.data.episodes import Arrays, Ending, Episodes, PathDict
 from meta_rl.data.spaces import flat_actions, picture_shape
-from meta_rl.sim.protocol import EnvBatch, Step, draw_tasks, endings_of
+from meta_rl.sim.protocol import EnvBatch, Step, draw_tasks, endings_of, task_set
 from meta_rl.support import logger
 from meta_rl.support.errors import UserError
 from meta_rl.support.portable import Portable
@@ -61,7 +61,7 @@ class Family(Portable, gymnasium.Env[Any, Any]):
 
     def get_task(self) -> Any:
         if self._task is None and has_tasks(self):
-            self._task = self.sample_tasks(1)[0]
+            self._task = self._any_task()
         return copy.deepcopy(self._task)
 
     def check_task(self, task: Any) -> None:
@@ -75,7 +75,11 @@ class Family(Portable, gymnasium.Env[Any, Any]):
     @cached_property
     def _task_shapes(self) -> Any:
         with seeded_globals(0):
-            return _shapes(self.sample_tasks(1)[0] if has_tasks(self) else None)
+            return _shapes(self._any_task() if has_tasks(self) else None)
+
+    def _any_task(self) -> Any:
+        tasks = self.sample_tasks(1) if hasattr(self, "sample_tasks") else task_set(self, "train")
+        return next(iter(tasks if tasks is not None else ()))
 
     @cached_property
     def _single(self) -> "FamilyBatch":
@@ -134,6 +138,10 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         return {key: value for key, value in vars(self).items() if key not in _WHILE_PLAYING}
 
 
+def success_info(flags: Any, n: int) -> Arrays:
+    return {} if flags is None else {"success": np.reshape(flags, n).astype(bool)}
+
+
 def _shapes(task: Any) -> Any:
     if isinstance(task, Mapping):
         return {key: _shapes(value) for key, value in task.items()}
@@ -185,6 +193,10 @@ class TaskFamily(Family):
         """The next state [n, state], the reward [n], and whether it terminated ([n] or False)."""
         raise NotImplementedError
 
+    def succeeded(self, state: np.ndarray, task: Any) -> np.ndarray | None:
+        """[n] of bool: whether these states solve their tasks. None if there is no such thing."""
+        return None
+
     @property
     def current_state(self) -> np.ndarray:
         """[state], as `reset` and `step` have left it."""
@@ -209,11 +221,13 @@ class _ArrayBatch(FamilyBatch):
         return self.family.observe(self.states[ids])
 
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        tasks = self.tasks_of(ids)
         states, rewards, terminated = self.family.transition(
-            self.states[ids], actions, self.tasks_of(ids), noise
+            self.states[ids], actions, tasks, noise
         )
+        infos = success_info(self.family.succeeded(states, tasks), len(ids))
         self.states[ids] = states
-        return Step(self.family.observe(states), rewards, endings_of(terminated, len(ids)), {})
+        return Step(self.family.observe(states), rewards, endings_of(terminated, len(ids)), infos)
 
     def get_state(self) -> np.ndarray:
         return self.states.copy()

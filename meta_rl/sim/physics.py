@@ -13,10 +13,11 @@ from gymnasium.spaces import Box
 from mujoco.batch import Batch, SimulationError
 
 from meta_rl.data.episodes import Arrays, Ending, Episodes
-from meta_rl.sim.family import Family, FamilyBatch
+from meta_rl.data.metrics import SUCCESS_KEYS
+from meta_rl.sim.family import Family, FamilyBatch, success_info
 from meta_rl.sim.models import Camera, ModelWatch, fingerprint, quiet_mujoco
 from meta_rl.sim.protocol import Step, endings_of
-from meta_rl.support.checks import NonNegative, checked
+from meta_rl.support.checks import NonNegative, Positive, checked
 from meta_rl.support.errors import UserError
 from meta_rl.support.logger import beside
 
@@ -165,6 +166,10 @@ class MujocoFamily(Family):
         """[n] or False"""
         return False
 
+    def succeeded(self, sim: Sims, task: Any) -> np.ndarray | None:
+        """[n] of bool: whether these bodies solve their tasks. None if there is no such thing."""
+        return None
+
     def model_fields(self, task: Any) -> Arrays:
         """The MjModel fields that the tasks set, each [n, ...]."""
         return {}
@@ -174,7 +179,11 @@ class MujocoFamily(Family):
         return self.diagnostics(episodes) if "forward_vel" in episodes.env_infos else {}
 
     def diagnostics(self, episodes: Episodes) -> Arrays:
-        sums = {key: episodes.row_sums(value) for key, value in episodes.env_infos.items()}
+        sums = {
+            key: episodes.row_sums(value)
+            for key, value in episodes.env_infos.items()
+            if key not in SUCCESS_KEYS
+        }
         x, y = sums.pop("forward_vel") * self.dt, sums.pop("lateral_vel", 0) * self.dt
         return beside({"Distance": np.hypot(x, y), "ForwardProgress": x}, sums)
 
@@ -186,14 +195,21 @@ class RandomPhysics(MujocoFamily):
     """Tasks that scale every element of some model fields by bᵘ, u ~ U(±log_scale_limit).
 
     Args:
-        log_scale_limit: The largest size of the exponent u. `randomized` gives each field's b.
+        log_scale_limit: The largest size of the exponent u.
+        bases: For each field to vary, its b. None takes the class's `randomized`.
     """
 
     randomized = {"body_mass": 1.5, "body_inertia": 1.5, "dof_damping": 1.3, "geom_friction": 1.5}
 
     @checked
-    def __init__(self, log_scale_limit: NonNegative = 3.0) -> None:
+    def __init__(
+        self, log_scale_limit: NonNegative = 3.0, bases: dict[str, Positive] | None = None
+    ) -> None:
         super().__init__()
+        if bases:
+            if unfit := [f for f in bases if not isinstance(getattr(self.model, f, 0), np.ndarray)]:
+                raise UserError(f"bases: {unfit[0]} is not an array of MuJoCo's model")
+            self.randomized = bases
         self.log_scale_limit = log_scale_limit
 
     def sample_tasks(self, n: int) -> list[Arrays]:
@@ -238,6 +254,7 @@ class _MujocoBatch(FamilyBatch):
             still = 0 * self.positions[ids]
             self.family.reward_terms(sim, still, self.sims.ctrl[ids], self.tasks_of(ids))
             self.family.terminated(sim)
+            self.family.succeeded(sim, self.tasks_of(ids))
         return self.observations[ids]
 
     @quiet_mujoco()
@@ -251,7 +268,9 @@ class _MujocoBatch(FamilyBatch):
         terms = family.reward_terms(sim, velocity, actions, self.tasks_of(ids))
         terms = {key: np.broadcast_to(value, len(ids)) for key, value in terms.items()}
         rewards = sum(terms.values(), np.zeros(len(ids)))
-        infos = beside(dict(zip(VELOCITIES, velocity.T, strict=False)), terms, VELOCITIES)
+        ours = dict(zip(VELOCITIES, velocity.T, strict=False))
+        ours |= success_info(family.succeeded(sim, self.tasks_of(ids)), len(ids))
+        infos = beside(ours, terms, (*VELOCITIES, *SUCCESS_KEYS))
         endings = endings_of(family.terminated(sim), len(ids))
 
         # MuJoCo puts a diverged body back at its default pose. That jump must earn nothing.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meta_rl.data.env_facts import Env, env_name, has_tasks
+from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks
 from meta_rl.data.episodes import Arrays, Ending
 from meta_rl.support.errors import UserError
 from meta_rl.support.seeding import seeded_globals
@@ -97,10 +97,33 @@ def endings_of(terminated: Any, n: int) -> np.ndarray:
     return np.where(np.ravel(terminated), Ending.TERMINATED, np.zeros(n, int))
 
 
+def task_set(env: Env, split: str) -> list[Any] | None:
+    """The env's own finite set for that split, or None if it has no such sets."""
+    if not has_method(env, "task_set"):
+        return None
+    try:
+        with seeded_globals(0):
+            found = env.get_wrapper_attr("task_set")(split)
+    except (KeyError, ValueError, NotImplementedError) as error:
+        raise UserError(f"{env_name(env)}.task_set has no {split} tasks: {error!r}") from None
+    if found is None and has_method(env, "sample_tasks"):  # this split is drawn
+        return None
+    if not (tasks := [] if found is None else list(found)):
+        raise UserError(f"{env_name(env)}.task_set has no {split} tasks")
+    return tasks
+
+
+def chosen(tasks: Sequence[Any], n: int, rng: np.random.Generator) -> list[Any]:
+    """n of these tasks, each as equally often as n allows."""
+    return [tasks[i] for i in np.resize(rng.permutation(len(tasks)), n).tolist()]
+
+
 def draw_tasks(env: Env, n: int, rng: np.random.Generator) -> list[Any]:
     """`env.sample_tasks(n)`, with each generator that it might read seeded from `rng`."""
     if not has_tasks(env):
         return [None] * n
+    if not has_method(env, "sample_tasks"):
+        return chosen(task_set(env, "train") or [], n, rng)
     inner = env.unwrapped
     own_generator, inner._np_random = inner._np_random, rng
     try:

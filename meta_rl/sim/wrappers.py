@@ -81,6 +81,15 @@ class NormalizedEnv(Portable, Rescaling):
             actions = np.clip(self._centre + self._gain * actions, self._low, self._high)
         return action_values(self.env.action_space, actions)
 
+    def policy_actions(self, values: np.ndarray) -> np.ndarray:
+        """The reverse of that scaling, for a Box. An action that cannot vary gives 0."""
+        return (values - self._centre) / np.where(self._gain == 0, 1, self._gain)
+
+    @property
+    def scaling(self) -> tuple[np.ndarray, ...]:
+        """For a Box: the centre, the gain, and the two bounds, each [action]."""
+        return self._centre, self._gain, self._low, self._high
+
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if isinstance(space := self.env.action_space, Box):
             action = self.env_actions(np.ravel(action)).reshape(space.shape)

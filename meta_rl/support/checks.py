@@ -7,7 +7,14 @@ import reprlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, dataclass_transform
 
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 
 from meta_rl.support.docstrings import documented
 from meta_rl.support.errors import UserError
@@ -46,6 +53,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _number]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), _number]
 Fraction = Annotated[float, Field(ge=0, le=1), _number]
 Decay = Annotated[float, Field(gt=0, le=1), _number]
+Label = Annotated[str, Field(coerce_numbers_to_str=True)]
 InnerSteps = Annotated[int, Field(ge=0, le=1000), _number]
 Width = Annotated[int, Field(gt=0, le=8192), _number]
 if TYPE_CHECKING:  # callers may give lists, which become tuples
@@ -62,6 +70,13 @@ def _several(value: Any) -> Any:
     return [value] if isinstance(value, dict) else listed(value)
 
 
+def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] > pair[1]:
+        raise ValueError("expected [LOW, HIGH]")
+    return pair
+
+
+Range = Annotated[tuple[Real, Real], BeforeValidator(listed), AfterValidator(_ordered)]
 Wrappers = Annotated[list[str | dict[str, Any]], BeforeValidator(_several)]
 
 

@@ -1,11 +1,13 @@
 """What every figure shares. They are drawn without pyplot, so no screen is needed."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 from meta_rl.support.files import atomic
 
@@ -21,6 +23,28 @@ def label(axes: Axes, title: str, xlabel: str, ylabel: str) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     return axes
+
+
+def legend_below(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+    """Under the axis's label, where it hides nothing. Each entry is an artist and its name."""
+    if not entries:
+        return
+    artists, names = zip(*entries, strict=True)
+    drop = ScaledTranslation(0, -0.5, axes.figure.dpi_scale_trans)  # in inches
+    place: Any = {"bbox_to_anchor": (0.5, 0), "bbox_transform": axes.transAxes + drop}
+    columns = 2 if max(map(len, names)) <= 32 else 1
+    # Matplotlib would leave out a name that begins with an underscore.
+    legend = axes.legend(
+        artists,
+        ["x"] * len(names),
+        loc="upper center",
+        ncols=columns,
+        frameon=False,
+        fontsize=8,
+        **place,
+    )
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
 
 
 def new_axes(title: str, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:

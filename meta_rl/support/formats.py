@@ -10,20 +10,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from meta_rl.support.errors import UserError, import_extra
+from meta_rl.support.errors import UserError, import_extra, unknown
 from meta_rl.support.files import write_text
+from meta_rl.support.imports import import_class
 
 Row = dict[str, Any]
 
 
 class Format:
-    """Continues what `folder` holds, keeping its first `keep` rows (None: all of them)."""
+    """A place for log rows. A subclass writes `write`, and is named as `module:Class`.
+
+    Args:
+        folder: The run folder.
+        keep: How many of the rows written there so far the run goes on from. None is all.
+    """
 
     def __init__(self, folder: Path, keep: int | None) -> None:
         self.folder = folder
 
     def write(self, row: Row) -> None:
-        """Adds one row."""
+        """Adds one row: a dict from column to value, with the env steps as `n_timesteps`."""
 
     def count(self) -> int:
         """How many rows there are, where the format can tell."""
@@ -107,6 +113,14 @@ def _with_point(cell: Any) -> Any:
     return cell.replace(",", ".") if number else cell
 
 
+def number(cell: Any) -> float:
+    """NaN for a cell that holds none."""
+    try:
+        return float(cell)
+    except (TypeError, ValueError):
+        return math.nan
+
+
 def read_log(path: Path) -> list[Row]:
     """The whole rows of a log that may still be growing."""
     return [row for row in read_csv(path) if None not in row.values()]
@@ -169,15 +183,29 @@ def _json_line(row: Row) -> str:
 
 
 class TensorBoard(Format):
+    """Its axis is env steps. Rows without any, and runs of the first release, count rows."""
+
+    SUFFIX = ".steps"
+
     def __init__(self, folder: Path, keep: int | None) -> None:
         import_extra("tensorboard", "tensorboard")
-        from torch.utils.tensorboard import SummaryWriter
-
-        self.rows = keep or 0
-        self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=keep)
+        self.folder, self.rows, self.purges = folder / "tensorboard", keep or 0, keep is not None
+        earlier = list(self.folder.glob("events.*")) if keep != 0 else []
+        self.by_steps = not earlier or any(path.suffix == self.SUFFIX for path in earlier)
+        self.step = 0
+        self.writer: Any = None
 
     def write(self, row: Row) -> None:
-        self.rows += 1
+        from torch.utils.tensorboard import SummaryWriter
+
+        steps = row.get("n_timesteps") if self.by_steps else None
+        self.step, self.rows = steps if isinstance(steps, int) else self.rows, self.rows + 1
+        if not self.writer:  # only now do we know from which step to drop a lost iteration
+            self.writer = SummaryWriter(
+                str(self.folder),
+                purge_step=self.step if self.purges else None,
+                filename_suffix=self.SUFFIX if self.by_steps else "",
+            )
         self.amend(row)
 
     def count(self) -> int:
@@ -186,11 +214,23 @@ class TensorBoard(Format):
     def amend(self, more: Row) -> None:
         for key, value in more.items():
             if isinstance(value, int | float):
-                self.writer.add_scalar(key, value, self.rows - 1)
+                self.writer.add_scalar(key, value, self.step)
         self.writer.flush()
 
     def close(self) -> None:
-        self.writer.close()
+        if self.writer:
+            self.writer.close()
 
 
 FORMATS = {"stdout": Stdout, "log": Text, "csv": Csv, "json": Json, "tensorboard": TensorBoard}
+LogWriter = Format
+
+
+def known_format(name: str) -> str:
+    if name not in FORMATS and ":" not in name:
+        raise unknown("format", name, FORMATS)
+    return name
+
+
+def find_format(name: str) -> type[Format]:
+    return FORMATS.get(name) or import_class(name, Format)

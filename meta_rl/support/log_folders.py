@@ -30,7 +30,7 @@ def exclusive(log: Log, continues: Callable[[Path], bool]) -> Iterator[Log]:
         try:
             stack.enter_context(locked(folder))
         except UserError:
-            log = dataclasses.replace(log, folder=_new_folder(folder, "also"), keep_rows=None)
+            log = dataclasses.replace(log, folder=new_folder(folder, "also"), keep_rows=None)
             _tell(log, f"another run is training in {folder}, so this one goes to {log.folder}")
         else:
             if (folder / checkpoint.NAME).exists() and not continues(folder / checkpoint.NAME):
@@ -40,14 +40,23 @@ def exclusive(log: Log, continues: Callable[[Path], bool]) -> Iterator[Log]:
 
 def _set_aside(log: Log, folder: Path) -> None:
     log.close()
-    earlier, params = _new_folder(folder, "earlier"), folder / "params.json"
+    earlier, params = new_folder(folder, "earlier"), folder / "params.json"
     patterns = [*RUN_FILES, checkpoint.NAME]  # last, so that a crash on the way loses nothing
     for name, data in log.found.items():  # a script may have cut or replaced these by now
         (earlier / name).write_bytes(data)
     if (folder / "versions.json").exists():  # the commands made it, and keep more files
         keys = json.loads(log.found.get(params.name, "{}"))
         copies = [path.name for path in folder.glob("*.npz") if path.stem in keys]
-        patterns = [*copies, "test", "test-*", "trained.json", "versions.json", *patterns]
+        patterns = [
+            *copies,
+            "test",
+            "test-*",
+            "validation.csv",
+            "best.pt",
+            "trained.json",
+            "versions.json",
+            *patterns,
+        ]
         if params.exists() and params.read_bytes() == log.found.get(params.name):
             params.unlink()
     for pattern in patterns:
@@ -59,7 +68,7 @@ def _set_aside(log: Log, folder: Path) -> None:
     _tell(log, f"{folder} held another run, which is now in {earlier}")
 
 
-def _new_folder(parent: Path, stem: str) -> Path:
+def new_folder(parent: Path, stem: str) -> Path:
     for number in itertools.count(1):
         with contextlib.suppress(FileExistsError):
             (folder := parent / f"{stem}-{number}").mkdir()

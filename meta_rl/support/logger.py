@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import cloudpickle
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from meta_rl.support.checks import Count, Natural, checked, listed
 from meta_rl.support.files import atomic
-from meta_rl.support.formats import FORMATS, Format, Row, Stdout
+from meta_rl.support.formats import Format, Row, Stdout, find_format, known_format
 from meta_rl.support.scopes import Scoped
 from meta_rl.support.stats import Moments
 
@@ -27,7 +27,9 @@ SnapshotMode = Literal["all", "last", "gap", "last_gap", "none"]
 if TYPE_CHECKING:
     FormatNames = Sequence[str]
 else:
-    FormatNames = Annotated[tuple[Literal[*FORMATS], ...], BeforeValidator(listed)]
+    FormatNames = Annotated[
+        tuple[Annotated[str, AfterValidator(known_format)], ...], BeforeValidator(listed)
+    ]
 
 
 @dataclass(eq=False)
@@ -58,7 +60,7 @@ class Log:
         self.close()
         names = [name for name in self.format_names if self.folder or name == "stdout"]
         self.formats = [
-            FORMATS[name](self.folder or Path(), keep_rows) for name in dict.fromkeys(names)
+            find_format(name)(self.folder or Path(), keep_rows) for name in dict.fromkeys(names)
         ]
 
     def count_rows(self) -> int:

@@ -1,7 +1,7 @@
 """Statistics that add up over shards, and confidence intervals."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -75,9 +75,28 @@ def add_up(parts: Iterable[Any]) -> Any:
     return functools.reduce(_add, present) if present else None
 
 
-def bootstrap_interval(values: np.ndarray) -> tuple[Any, Any]:
-    """The 95% percentile-bootstrap interval of the mean over the first axis."""
+def bootstrap_interval(
+    values: np.ndarray, statistic: Callable[[np.ndarray], Any] = lambda values: values.mean(0)
+) -> tuple[Any, Any]:
+    """The 95% percentile-bootstrap interval of the mean over the first axis, or of `statistic`."""
     rng, n = np.random.default_rng(0), len(values)
-    means = [values[rng.integers(n, size=n)].mean(0) for _ in range(2000)]
+    means = [statistic(values[rng.integers(n, size=n)]) for _ in range(2000)]
     low, high = np.quantile(means, [0.025, 0.975], axis=0)
     return low, high
+
+
+def t_interval(values: np.ndarray) -> tuple[float, float]:
+    """Student's 95% interval of the mean. For a few seeds, a bootstrap's is far too narrow."""
+    n = len(values)
+    # With t = √(n − 1) tan θ, Student's density is proportional to cosⁿ⁻² θ.
+    edges = np.linspace(0, np.pi / 2, 20_001)
+    mass = np.append(0, np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (n - 2)))
+    t = np.sqrt(n - 1) * np.tan(np.interp(0.95 * mass[-1], mass, edges))
+    half = t * values.std(ddof=1) / np.sqrt(n)
+    return values.mean() - half, values.mean() + half
+
+
+def interquartile_mean(values: np.ndarray) -> Any:
+    """The mean along the first axis without the lowest and the highest quarter, rounded down."""
+    cut = len(values) // 4
+    return np.sort(values, 0)[cut : len(values) - cut].mean(0)

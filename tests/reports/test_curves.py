@@ -9,7 +9,7 @@ from helpers import command
 
 from meta_rl import Run
 from meta_rl.reports.curves import plot_runs
-from meta_rl.support.formats import write_csv
+from meta_rl.support.formats import read_csv, write_csv
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
@@ -77,3 +77,60 @@ def test_the_plot_command(capsys):
     ]:
         assert command("plot", *words) == 2
         assert message in capsys.readouterr().err
+
+
+def legend(axes):
+    return [text.get_text() for text in axes.get_legend().get_texts()]
+
+
+def test_many_groups_have_their_own_colours_and_a_legend_that_hides_nothing():
+    for index in range(12):
+        fake_run(f"runs/{index}", [index, 0], seed=1, inner_lr=index)
+    figure = plot_runs([Path("runs")], Path("a.png"))
+    (axes,), _ = figure.axes, figure.draw_without_rendering()
+    assert len({line.get_color() for line in axes.lines}) == 12
+    box = axes.get_legend().get_window_extent()
+    assert 0 <= box.y0 < box.y1 <= axes.xaxis.label.get_window_extent().y0
+
+
+def test_texts_and_smoothing_are_the_users():
+    fake_run("runs/a", [0, 2, 4, 12], seed=1)
+    texts = {"title": "$a$", "xlabel": "x", "ylabel": "y", "labels": ["_$1 & co"]}
+    (axes,) = plot_runs([Path("runs")], Path("a.svg"), smooth=2, **texts).axes
+    assert axes.lines[0].get_ydata().tolist() == [0, 1, 3, 8]
+    assert (axes.get_title(), axes.get_xlabel(), axes.get_ylabel()) == ("$a$", "x", "y")
+    assert legend(axes)[0] == "_$1 & co" and ">$a$<" in Path("a.svg").read_text()
+
+
+def test_what_cannot_be_drawn_is_named(capsys):
+    fake_run("runs/a", [1, 2], seed=1)
+    fake_run("runs/b", [], seed=1, algo="ppo")
+    rows = [{"n_timesteps": 1, "Step_0-AverageReturn": 5, "Mood": "fine", "Loss": 1}]
+    write_csv(Path("runs/b/progress.csv"), rows)
+    (axes,) = plot_runs([Path("runs")], Path("a.png")).axes
+    assert [line.get_ydata()[0] for line in axes.lines] == [1, -1, 5]
+    with pytest.warns(UserWarning, match="runs/a has no numbers for Loss"):
+        assert legend(plot_runs([Path("runs")], Path("a.png"), columns=["Loss"]).axes[0]) == ["ppo"]
+    assert command("plot", "runs", "--column", "Mood") == 2
+    assert "a number for both" in capsys.readouterr().err
+
+
+def test_a_long_curve_is_averaged_down():
+    fake_run("runs/a", range(5000), seed=1)
+    (axes,) = plot_runs([Path("runs")], Path("a.png")).axes
+    assert axes.lines[0].get_ydata().tolist() == list(range(2, 5000, 5))
+
+
+def test_validation_and_tasks_are_drawn_and_a_stale_test_is_not():
+    run = Run.create(
+        "tiny.json", {"env": "helpers:LineEnv", "eval_every": 1, "eval_tasks": 2}, "run"
+    )
+    run.train()
+    returns, tasks = run.test(1), json.loads(Path("run/test/tasks.json").read_text())
+    _, checks, dots = plot_runs([Path("run")], Path("a.png"), validation=True, by_task=True).axes
+    rows = read_csv(Path("run/validation.csv"))
+    wanted = [[float(row["n_timesteps"]), float(row["return"])] for row in rows]
+    assert checks.lines[0].get_xydata().tolist() == wanted
+    np.testing.assert_array_equal(dots.collections[1].get_offsets(), np.c_[tasks, returns[:, 1]])
+    assert command("resume", "run", "n_itr=3") == 0
+    assert command("plot", "run", "--adaptation") == 2

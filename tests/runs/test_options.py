@@ -38,6 +38,8 @@ OPTIONS = {
     "env": ("MetaPointEnv", {}),
     "env_args": ({"reward_type": "dense"}, {"env": "MetaPointEnvCorner"}),
     "wrappers": ([{"TimeLimit": {"max_episode_steps": 2}}], {}),
+    "observe_task": (True, {}),
+    "train_tasks": (3, {}),
     "exploration": (True, TRPO),
     "first_order": (True, {}),
     "gae_lambda": (0.5, {}),
@@ -109,6 +111,7 @@ OPTIONS = {
 # These say how to run or what to write, and have tests of their own.
 NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards"}
 NOT_LEARNING |= {"ray_workers", "ray_address", "worker_threads", "device"}
+NOT_LEARNING |= {"label", "test_episodes", "eval_every", "eval_tasks"}
 NOT_LEARNING |= {"format_strs", "snapshot_mode", "snapshot_gap"}
 
 

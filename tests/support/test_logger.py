@@ -63,3 +63,18 @@ def test_snapshot_modes_never_skip_the_final_iteration(mode, files):
     snapshots = sorted(Path("run").glob("*.pkl"))
     assert [path.name for path in snapshots] == files
     assert all(joblib.load(path)["itr"] == 3 for path in snapshots[-1:])
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_tensorboard_counts_env_steps_unless_the_run_began_on_rows(first_release):
+    logger.configure("run", ["tensorboard"], keep_rows=0)
+    steps = [{} if first_release else {"n_timesteps": n} for n in (100, 200)]
+    write({"x": 0.0} | steps[0], {"x": 9.0} | steps[1])
+    for path in list(Path("run/tensorboard").iterdir()) if first_release else ():
+        path.rename(path.with_suffix(""))
+    logger.configure("run", ["tensorboard"], keep_rows=1)
+    write({"x": 1.0, "n_timesteps": 200}, {"x": 2.0, "n_timesteps": 300})
+    logger.configure()
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("x")
+    assert [event.value for event in events] == [0, 1, 2]
+    assert [event.step for event in events] == ([0, 1, 2] if first_release else [100, 200, 300])

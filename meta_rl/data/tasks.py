@@ -1,0 +1,80 @@
+"""A task's value: as numbers, as JSON, and as something to compare."""
+
+from collections.abc import Hashable, Mapping
+from enum import Enum
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+
+def _array(task: Any) -> np.ndarray | None:
+    try:
+        values = np.asarray(task)
+    except (ValueError, TypeError):
+        return None
+    return values if values.dtype.kind in "biuf" else None
+
+
+def task_numbers(task: Any) -> np.ndarray | None:
+    """[size], with a dict's values by its sorted keys. None if it holds other things."""
+    if isinstance(task, Mapping):
+        task = [task[key] for key in sorted(task, key=str)]
+    elif (values := _array(task)) is not None:
+        return values.astype(float).ravel()
+    if not isinstance(task, list | tuple):
+        return None
+    parts: list[Any] = [task_numbers(part) for part in task]
+    return None if any(part is None for part in parts) else np.concatenate([[], *parts])
+
+
+def task_key(task: Any) -> Hashable:
+    """Equal for tasks of equal value, whether they are lists, arrays or plain objects."""
+    if isinstance(task, Mapping):
+        return frozenset((key, task_key(value)) for key, value in task.items())
+    if (values := _array(task)) is not None:
+        return values.shape, (values.astype(float) + 0.0).tobytes()  # −0 becomes 0
+    if isinstance(task, list | tuple):
+        return tuple(map(task_key, task))
+    if task is None or isinstance(task, str | bytes | Enum):
+        return task
+    if hasattr(task, "__dict__") and not callable(task):
+        return type(task).__name__, task_key(vars(task))
+    return cloudpickle.dumps(task)
+
+
+def as_json(task: Any) -> Any:
+    """With lists for arrays. A TypeError says that it holds something that JSON cannot."""
+    if isinstance(task, np.ndarray | np.generic):
+        task = task.tolist()
+    if isinstance(task, Mapping) and all(isinstance(key, str) for key in task):
+        return {key: as_json(value) for key, value in task.items()}
+    if isinstance(task, list | tuple):
+        return [as_json(part) for part in task]
+    if task is None or isinstance(task, str | int | float):
+        return task
+    raise TypeError(f"JSON cannot hold a {type(task).__name__}")
+
+
+def shaped_like(example: Any, value: Any) -> Any:
+    """A task from a file, in the types of the env's own `example`. A ValueError says why not."""
+    if isinstance(example, Mapping):
+        if not isinstance(value, Mapping) or value.keys() != example.keys():
+            raise ValueError(f"it needs the keys {list(example)}")
+        return {key: shaped_like(part, value[key]) for key, part in example.items()}
+    if (wanted := _array(example)) is None:
+        if isinstance(example, list | tuple) and isinstance(value, list | tuple):
+            parts = map(shaped_like, example, value) if len(value) == len(example) else value
+            return type(example)(*parts) if hasattr(example, "_fields") else type(example)(parts)
+        if isinstance(example, str) and not isinstance(value, str):
+            raise ValueError("it needs to be text")
+        return value
+    found = _array(value)
+    if found is None or found.shape != wanted.shape or not np.isfinite(found).all():
+        what = f"numbers in the shape {wanted.shape}" if wanted.shape else "one number"
+        raise ValueError(f"it needs {what}")
+    if wanted.dtype.kind == "f" or np.array_equal(found.astype(wanted.dtype), found):
+        found = found.astype(wanted.dtype)
+    if isinstance(example, np.ndarray | np.generic):
+        return found[()]
+    return tuple(found.tolist()) if isinstance(example, tuple) else found.tolist()

@@ -1,0 +1,155 @@
+"""Finding runs, reading their logs, and grouping those that differ only in their seed."""
+
+import json
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from meta_rl.runs import config
+from meta_rl.runs.config import LENGTH_KEYS, Values
+from meta_rl.runs.results import Results
+from meta_rl.support.errors import UserError
+from meta_rl.support.formats import csv_rows, number
+
+# What says how a run was carried out, not what it learns.
+IGNORED = {"folder", "threads", "parallel", "envs_per_task", "num_shards", "format_strs"}
+IGNORED |= {"snapshot_mode", "snapshot_gap", "ray_workers", "ray_address", "worker_threads"}
+IGNORED |= {"exp_name", "device", "eval_every", "eval_tasks"}
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+def read_columns(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
+    """Only those columns, so that a long log takes little memory. NaN stands for no number."""
+    columns = {name: array("d") for name in names}
+    for row in csv_rows(path):
+        if None not in row.values():  # a run in progress may be in the middle of a row
+            for name, values in columns.items():
+                values.append(number(row.get(name)))
+    return {name: np.array(values) for name, values in columns.items()}
+
+
+@dataclass
+class Log:
+    """A run's settings, and those columns of its log that have been asked for."""
+
+    path: Path
+    settings: Values
+    names: list[str]
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Log":
+        params, trained = path.with_name("params.json"), path.with_name("trained.json")
+        values = config.read_file(params) if params.is_file() else {"path": str(path.parent)}
+        if trained.is_file():  # an edit that training has not followed yet must not label it
+            values = config.read_file(trained)["settings"] | {"label": values.get("label")}
+        settings = {key: config.plain(value) for key, value in values.items()}
+        settings.setdefault("seed", str(path))
+        try:
+            first = next(csv_rows(path), {}) if path.is_file() else {}
+        except UserError:
+            raise UserError(
+                f"{path} is not a CSV file; the plot's own name follows --out"
+            ) from None
+        return cls(path, settings | {"folder": str(path.parent)}, [name for name in first if name])
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    def stages(self, name: str) -> list[str]:
+        """That column, or else its columns from before adaptation to after it."""
+        pattern = re.compile(r"(Step_\d+-|train-)" + re.escape(name))
+        found = [name] if name in self.names else filter(pattern.fullmatch, self.names)
+        return sorted(found, key=lambda key: (len(key), key))
+
+    def load(self, names: Collection[str]) -> None:
+        self.columns = read_columns(self.path, {*names, "Itr"} & set(self.names))
+
+    def curve(self, x: str, y: str) -> Curve | None:
+        return finite_curve(self.columns.get(x), self.columns.get(y))
+
+    def test(self) -> Results | None:
+        """The latest test, unless the run has been trained since."""
+        if not (self.folder / "test" / "adaptation.csv").is_file():
+            return None
+        results = Results.read(self.folder / "test", with_tasks=True)
+        if not results.settings:  # of the first release, which wrote no trained.json either
+            return None if (self.folder / "trained.json").exists() else results
+        done = np.nanmax(self.columns.get("Itr", [0]), initial=0) + 1
+        return results if done <= results.settings["trained_iterations"] else None
+
+
+def finite_curve(x: np.ndarray | None, y: np.ndarray | None) -> Curve | None:
+    if x is None or y is None or not (known := np.isfinite(x) & np.isfinite(y)).any():
+        return None
+    return x[known], y[known]
+
+
+def find_logs(places: Sequence[Path], marker: str = "progress.csv") -> list[Log]:
+    """One for each folder under `places` that holds the file `marker`, except offline runs."""
+    paths: dict[Path, Path] = {}
+    for place in places:
+        if not (found := [place] if place.is_file() else sorted(place.rglob(marker))):
+            raise UserError(f"there is no {marker} in {place}")
+        found = found if place.is_file() else [path.with_name("progress.csv") for path in found]
+        paths |= {path.resolve(): path for path in found}
+    return [log for log in map(Log.read, paths.values()) if "offline_algo" not in log.settings]
+
+
+def grouped(
+    logs: Sequence[Log], ignored: Collection[str] = IGNORED | LENGTH_KEYS
+) -> dict[str, list[Log]]:
+    """By a name with the fewest keys that tell the groups apart."""
+    first = ["label", "algo", "method", "env"]
+    keys = sorted({key for log in logs for key in log.settings} - {"seed", *first})
+    keys = first + sorted(keys, key=lambda key: (key in ignored, key == "folder"))
+
+    def groups(by: list[str]) -> dict[str, list[Log]]:
+        found = defaultdict(list)
+        for log in logs:  # a key that is off equals one that an older run lacks
+            values = [None if (v := log.settings.get(key)) is False else v for key in by]
+            found[json.dumps(values)].append(log)
+        return found
+
+    chosen = ["label"] if any(log.settings.get("label") for log in logs) else []
+    for key in keys:
+        seed = ["seed"] if key in ignored else []  # these only part runs that share their seed
+        if len(groups([*chosen, *seed, key])) > len(groups([*chosen, *seed])):
+            chosen.append(key)
+    named: dict[str, list[Log]] = {}
+    for members in groups(chosen).values():
+        settings = members[0].settings
+        # A label needs only the keys that differ among the runs that share it.
+        alike = [log.settings for log in logs if log.settings.get("label") == settings.get("label")]
+        needed = [
+            k for k in chosen if k == "label" or any(s.get(k) != settings.get(k) for s in alike)
+        ]
+        words = [
+            str(value) if key in ("label", "algo", "path") else f"{key}={value}"
+            for key in needed
+            if (value := settings.get(key)) is not None
+        ]
+        name = ", ".join(words) or str(settings.get("algo", "run"))
+        named[f"{name} ({members[0].folder})" if name in named else name] = members
+    return named
+
+
+def renamed(names: Collection[str], labels: Sequence[str]) -> dict[str, str]:
+    """The user's text for each group's name: in order, or each as `NAME=TEXT`."""
+    texts, longest_first = {}, sorted(names, key=len, reverse=True)
+    for label in labels:
+        if name := next((name for name in longest_first if label.startswith(f"{name}=")), None):
+            texts[name] = label.removeprefix(f"{name}=")
+    if len(texts) == len(labels):
+        return {name: texts.get(name, name) for name in names}
+    if len(labels) != len(names):
+        raise UserError(
+            f"give a --label for each group in order, or as NAME=TEXT. They are: {'; '.join(names)}"
+        )
+    return dict(zip(names, labels, strict=True))

@@ -1,0 +1,192 @@
+"""`meta-rl report`: a row for each group of seeds, as Markdown, LaTeX or CSV."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from meta_rl.reports import plots
+from meta_rl.reports.logs import IGNORED, Log, find_logs, grouped, renamed
+from meta_rl.runs.run import Run
+from meta_rl.runs.testing import Plan
+from meta_rl.support.errors import UserError, unknown
+from meta_rl.support.formats import as_text, csv_text
+from meta_rl.support.stats import bootstrap_interval, interquartile_mean, t_interval
+
+HEADINGS = {
+    "steps": "Steps",
+    "minutes": "Minutes",
+    "before": "Before",
+    "after": "After",
+    "wrong_task": "Wrong task",
+    "own_minus_wrong": "Own − wrong",
+    "success": "Success",
+}
+COSTS = "steps", "minutes"  # these get no interval
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None
+
+
+class Row(NamedTuple):
+    name: str
+    seeds: int
+    cells: dict[str, Estimate]
+
+
+@dataclass
+class Study:
+    """Runs to be tested alike.
+
+    Args:
+        plan: The test. A run's stored one is used if it is that test, of the same weights.
+        opened: Opens a run folder, with the keys and the checkpoint to test.
+        tell: Gets each notice.
+    """
+
+    plan: Plan
+    opened: Callable[[Path], Run]
+    tell: Callable[[str], None]
+
+    def rows(
+        self, places: Sequence[Path], iqm: bool = False, labels: Sequence[str] = ()
+    ) -> list[Row]:
+        if files := [place for place in places if place.is_file()]:
+            raise UserError(f"{files[0]} is no run folder; the table's own name follows --out")
+        groups = grouped(find_logs(places, "versions.json"), IGNORED)
+        names, rows = renamed(groups, labels), []
+        for name, logs in groups.items():
+            seeds = [found for log in logs if (found := self._figures(log))]
+            keys = [key for key in HEADINGS if seeds and all(key in seed for seed in seeds)]
+            cells = {key: _estimate(np.array([seed[key] for seed in seeds]), iqm) for key in keys}
+            rows += [Row(names[name], len(seeds), cells)] if seeds else []
+        if not rows:
+            raise UserError("none of these runs has been trained yet")
+        return rows
+
+    def _figures(self, log: Log) -> dict[str, float]:
+        run = self.opened(log.folder)
+        for notice in run.experiment.notices:
+            self.tell(f"{log.folder}: {notice}")
+        trainer = run.trainer
+        if not trainer.itr:
+            self.tell(f"{log.folder} has no checkpoint, and is left out")
+            return {}
+        if (results := run.stored_results(self.plan)) is None:
+            self.tell(f"testing {log.folder}")
+            results = run.results(self.plan)
+            try:
+                results.write(run.test_folder)
+                plots.plot_test(results, plots.env_title(run.experiment.settings), run.test_folder)
+            except OSError as error:
+                self.tell(f"that test was not saved: {error}")
+        if trainer.progress < 1 and results.settings["checkpoint"] == "last":
+            self.tell(
+                f"{log.folder} is unfinished: it counts as it is after {trainer.itr} iterations"
+            )
+        last = {key: values[:, -1].mean() for key, values in results.table.items()}
+        figures = {"steps": trainer.n_timesteps, "minutes": trainer.elapsed / 60}
+        figures |= {"before": results.returns[:, 0].mean(), "after": last["return"]}
+        figures |= {"wrong_task": last.get("wrong_task_return", np.nan)}
+        figures |= {"own_minus_wrong": figures["after"] - figures["wrong_task"]}
+        figures |= {"success": last.get("success", np.nan)}
+        return {key: float(value) for key, value in figures.items() if not np.isnan(value)}
+
+
+def _estimate(values: np.ndarray, iqm: bool) -> Estimate:
+    if len(values) < 2:
+        return Estimate(values[0], None)
+    if iqm:
+        return Estimate(interquartile_mean(values), bootstrap_interval(values, interquartile_mean))
+    return Estimate(values.mean(), t_interval(values))
+
+
+def caption(rows: Sequence[Row], iqm: bool) -> str:
+    sentences = []
+    if any(row.seeds > 1 for row in rows):
+        middle, kind = ("interquartile mean", "bootstrap") if iqm else ("mean", "Student's t")
+        sentences.append(f"Each cell is the {middle} over seeds, with its 95% {kind} interval.")
+    if any(row.seeds == 1 for row in rows):
+        sentences.append("A row from one seed has no interval.")
+    return " ".join(sentences)
+
+
+def _shown(key: str, cell: Estimate | None) -> str:
+    if cell is None:
+        return ""
+    if key == "steps":
+        return f"{cell.value / 1e6:.1f}M" if cell.value >= 1e6 else f"{cell.value:,.0f}"
+    digits = 1 if key == "minutes" or abs(cell.value) >= 10 else 2
+    ends = ", ".join(f"{end:.{digits}f}" for end in cell.interval or ())
+    return f"{cell.value:.{digits}f}" + (f" [{ends}]" if ends and key not in COSTS else "")
+
+
+def _lines(rows: Sequence[Row], escaped: Callable[[str], str]) -> list[list[str]]:
+    """The heading and the rows as text, without the columns that no row has."""
+    keys = [key for key in HEADINGS if any(key in row.cells for row in rows)]
+    lines = [["Group", "Seeds", *(HEADINGS[key] for key in keys)]]
+    for name, seeds, cells in rows:
+        figures = [_shown(key, cells.get(key)) for key in keys]
+        lines.append([escaped(" ".join(name.split())), str(seeds), *figures])
+    return lines
+
+
+def markdown(rows: Sequence[Row], note: str) -> str:
+    # An underscore within a word means nothing to Markdown, and keys are full of them.
+    special = r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])"
+    heading, *body = _lines(rows, lambda text: re.sub(special, r"\\\g<0>", text))
+    lines = [heading, ["---"] * len(heading), *body]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{note}\n"
+
+
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[*"}  # after a line break, these would be its options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
+
+
+def latex(rows: Sequence[Row], note: str) -> str:
+    """A `tabular` that needs no package."""
+    heading, *body = (
+        " & ".join([name, *(re.sub("[-−]", "$-$", cell) for cell in cells)]) + r" \\"
+        for name, *cells in _lines(rows, lambda text: text.translate(_LATEX))
+    )
+    begin = rf"\begin{{tabular}}{{l{'r' * heading.count('&')}}}"
+    lines = [f"% {note}", begin, r"\hline", heading, r"\hline", *body, r"\hline", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
+
+
+def csv(rows: Sequence[Row], note: str) -> str:
+    """In full precision, with each interval as the columns `…_low` and `…_high`."""
+    records = []
+    for name, seeds, cells in rows:
+        record: dict[str, Any] = {"group": as_text(name), "seeds": seeds}
+        for key in HEADINGS:
+            value, interval = cells.get(key, ("", None))
+            record[key] = value
+            if key not in COSTS:
+                record[f"{key}_low"], record[f"{key}_high"] = interval or ("", "")
+        records.append(record)
+    return csv_text(records, list(records[0]))
+
+
+FORMATS: Mapping[str, Callable[[Sequence[Row], str], str]] = {
+    "markdown": markdown,
+    "latex": latex,
+    "csv": csv,
+}
+SUFFIXES = {".tex": "latex", ".csv": "csv"}
+
+
+def chosen_format(name: str | None, out: Path | None) -> str:
+    name = name or SUFFIXES.get(out.suffix.lower() if out else "", "markdown")
+    if name not in FORMATS:
+        raise unknown("format", name, FORMATS)
+    return name

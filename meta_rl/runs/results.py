@@ -1,0 +1,94 @@
+"""A test's results, and the folders that keep them."""
+
+import contextlib
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from meta_rl.data.episodes import Arrays
+from meta_rl.data.tasks import as_json
+from meta_rl.runs.config import Values, read_data, read_file
+from meta_rl.support.errors import UserError
+from meta_rl.support.files import write_text
+from meta_rl.support.formats import number, read_log, write_csv
+from meta_rl.support.log_folders import new_folder
+
+MAX_TASK_BYTES = 2**24
+FILES = "adaptation.csv", "adaptation.png", "tasks.json", "tasks.png", "settings.json"
+
+
+@dataclass
+class Results:
+    """What a test found.
+
+    Args:
+        table: Each column of `adaptation.csv`, as [tasks, steps + 1]. NaN is an empty cell.
+        settings: All that it depended on. The first release's tests have none.
+        tasks: The tasks, where they are known.
+    """
+
+    table: Arrays
+    settings: Values
+    tasks: list[Any] | None = None
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.table["return"]
+
+    def write(self, folder: Path) -> None:
+        """An earlier test in `folder` is set aside, unless it had the same settings."""
+        if (folder / FILES[0]).exists() and stored_settings(folder) != self.settings:
+            _set_aside(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "settings.json").unlink(
+            missing_ok=True
+        )  # it comes last, and vouches for the rest
+        rows = [
+            {"task": task, "step": step}
+            | {key: _cell(values[task, step]) for key, values in self.table.items()}
+            for task, step in np.ndindex(self.returns.shape)
+        ]
+        write_csv(folder / "adaptation.csv", rows)
+        with contextlib.suppress(TypeError):
+            if self.tasks is not None:
+                lines = ",\n".join(json.dumps(as_json(task)) for task in self.tasks)
+                write_text(folder / "tasks.json", f"[\n{lines}\n]\n")
+        write_text(folder / "settings.json", json.dumps(self.settings, indent=2) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path, with_tasks: bool = False) -> Self:
+        rows = read_log(path := folder / "adaptation.csv")
+        table = {key: np.array([number(row[key]) for row in rows]) for key in (rows or [{}])[0]}
+        try:
+            order = np.lexsort([table["step"], table["task"]])  # a spreadsheet may have sorted them
+            shape = len(set(table.pop("task"))), len(set(table.pop("step")))
+            table = {key: values[order].reshape(shape) for key, values in table.items()}
+            if not np.isfinite(table["return"]).all():
+                raise ValueError
+        except (KeyError, ValueError):
+            raise UserError(f"{path} lacks a return for some task or step: test again") from None
+        known = with_tasks and (folder / "tasks.json").exists()
+        tasks = read_data(folder / "tasks.json", MAX_TASK_BYTES, "a task file") if known else None
+        return cls(table, stored_settings(folder), tasks)
+
+
+def stored_settings(folder: Path) -> Values:
+    path = folder / "settings.json"
+    return read_file(path) if path.exists() else {}
+
+
+def _cell(value: Any) -> float | str:
+    return "" if math.isnan(value) else float(value)
+
+
+def _set_aside(folder: Path) -> None:
+    """A run's own test folder moves whole. From any other, only our files do."""
+    ours = (folder.parent / "params.json").exists() and folder.name.startswith("test")
+    earlier = new_folder(folder.parent, folder.name) if ours else new_folder(folder, "earlier")
+    for path in list(folder.iterdir()):
+        if ours or path.name in FILES:
+            path.rename(earlier / path.name)

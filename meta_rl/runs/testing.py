@@ -1,0 +1,231 @@
+"""Testing a run: which tasks, which control, and what the result depended on."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from meta_rl.data.env_facts import env_name, has_tasks
+from meta_rl.data.tasks import as_json, shaped_like, task_key
+from meta_rl.evaluation import WRONG, Score, evaluate
+from meta_rl.runs import edits, folders
+from meta_rl.runs.config import Values, read_data
+from meta_rl.runs.experiment import Experiment, all_keys
+from meta_rl.runs.results import MAX_TASK_BYTES, Results
+from meta_rl.sampling.sampler import MAMLSampler
+from meta_rl.sampling.tasks import SPLITS, others
+from meta_rl.sim.batches import inner_env
+from meta_rl.sim.protocol import draw_tasks
+from meta_rl.support import logger
+from meta_rl.support.checks import Count, Natural, Rates, configurable
+from meta_rl.support.errors import UserError, unknown
+from meta_rl.support.seeding import stream
+from meta_rl.trainer import Trainer
+
+# Of our keys, only these can change a test: any test, or one that takes inner steps.
+PLAYING_KEYS = {"env", "env_args", "wrappers", "physics", "task", "max_path_length"}
+PLAYING_KEYS |= {"meta_batch_size", "rollouts_per_meta_task", "test_episodes", "min_std"}
+PLAYING_KEYS |= {"normalization_scale", "hidden_nonlinearity", "output_nonlinearity", "network"}
+PLAYING_KEYS |= {"network_args", "num_inner_grad_steps", "threads", "parallel", "envs_per_task"}
+PLAYING_KEYS |= {"device"}
+ADAPTING_KEYS = {"inner_lr", "inner_type", "adapt_params", "adapt_layers", "learn_std", "baseline"}
+ADAPTING_KEYS |= {"reg_coeff", "discount", "gae_lambda", "normalize_adv", "positive_adv"}
+ADAPTING_KEYS |= {"bootstrap", "scale_reward"}
+
+
+def idle_in_a_test(keys: Sequence[str], adapts: bool = True) -> list[str]:
+    """Those that could not change a test. The keys of a user's own classes might."""
+    useful = PLAYING_KEYS | (ADAPTING_KEYS if adapts else set())
+    return sorted(set(keys) & all_keys().keys() - useful)
+
+
+@configurable
+class Plan:
+    """What to test.
+
+    Args:
+        steps: The rounds of adaptation. None takes the run's default.
+        inner_lr: A rate for each step, the last repeating. None keeps the trained one.
+        deterministic: Whether to score mean actions.
+        tasks: How many tasks. None takes all of a finite set or a file, or else `usual_tasks`.
+        split: `train`, `validation` or `test`.
+        given: Tasks of the user's, or a file of them, in place of a split.
+        usual_tasks: The number to draw from a stream.
+    """
+
+    steps: Natural | None = None
+    inner_lr: Rates | None = None
+    deterministic: bool = False
+    tasks: Count | None = None
+    split: str = "test"
+    given: Path | list[Any] | None = None
+    usual_tasks: Count = 40
+
+    def __post_init__(self) -> None:
+        if self.split not in SPLITS:
+            raise unknown("split", self.split, SPLITS)
+        if self.given is not None and self.split != "test":
+            raise UserError("a split and a list of tasks both choose the tasks: give only one")
+
+
+def default_steps(trainer: Trainer) -> int:
+    """As in training, or one to fine-tune a pooled policy."""
+    if trainer.algo.single_task:
+        return int(has_tasks(inner_env(trainer.env)))
+    return trainer.num_inner_grad_steps
+
+
+def training_tasks(trainer: Trainer) -> Iterator[Any]:
+    """Every task that training has had, in order. They are drawn again."""
+    for itr in range(trainer.itr if trainer.task is None else 1):
+        yield from trainer.sampler.draw_tasks(itr, trainer.task)
+
+
+@dataclass
+class Test:
+    """A plan for one run.
+
+    Args:
+        experiment: The run as it is tested.
+        plan: What to test.
+        as_trained: Gives the run's trainer without the test's own keys.
+        changed: The test's own keys.
+    """
+
+    __test__ = False  # not a pytest class
+
+    experiment: Experiment
+    plan: Plan
+    as_trained: Callable[[], Trainer]
+    changed: Values
+
+    def __post_init__(self) -> None:
+        self.trainer, plan = self.experiment.trainer, self.plan
+        self.steps = default_steps(self.trainer) if plan.steps is None else plan.steps
+        self.has_tasks = has_tasks(inner_env(self.trainer.env))
+        if not has_tasks(self.trainer.env) and (plan.given is not None or plan.split == "train"):
+            raise UserError(f"{env_name(self.trainer.env)} has no tasks to choose from")
+        with self.trainer.runtime.active("test", "tasks"):
+            self.tasks = self._tasks()
+
+    def _tasks(self) -> list[Any]:
+        plan, source = self.plan, self.trainer.sampler.source
+        finite: list[Any] | None
+        if plan.given is not None:
+            finite = _given_tasks(plan.given, self.trainer)
+        elif self.changed.get("task") is not None:
+            finite = _given_tasks([self.changed["task"]], self.trainer) * plan.usual_tasks
+        else:
+            owner = self.as_trained().sampler.source if plan.split == "train" else source
+            finite = owner.finite(plan.split)
+        count = plan.tasks or len(finite or ()) or plan.usual_tasks
+        self._sampler(count).check_size()
+        if not finite and plan.split == "train":
+            finite = list(itertools.islice(training_tasks(self.as_trained()), count))
+        if finite:
+            return [finite[k % len(finite)] for k in range(count)]
+        return source.first(plan.split, count)
+
+    def _sampler(self, count: int) -> MAMLSampler:
+        purpose = "validation" if self.plan.split == "validation" else "test"
+        sampler = self.trainer.sampler.for_purpose(purpose, count)
+        if episodes := self.experiment.settings["test_episodes"]:
+            sampler.rollouts_per_meta_task = episodes
+            sampler.envs_per_task = min(
+                self.experiment.settings["envs_per_task"] or episodes, episodes
+            )
+        return sampler
+
+    def scores(self, wrong_tasks: list[Any] | None = None) -> tuple[list[Score], MAMLSampler]:
+        """Each step's score, and the sampler, which is left with the adapted policy."""
+        trainer, sampler, plan = self.trainer, self._sampler(len(self.tasks)), self.plan
+        learner = trainer.algo.learner(trainer.sampler, trainer.processor, 0)
+        sampler.policy = learner.actor(trainer.policy)
+        with trainer.runtime.active("test"), logger.silenced():
+            how = self.steps, plan.inner_lr, plan.deterministic, wrong_tasks
+            return evaluate(learner, sampler, self.tasks, *how), sampler
+
+    def run(self, settings: Values) -> Results:
+        """With the wrong-task control, wherever there is a step and another task."""
+        wrong, seen = None, None
+        with self.trainer.runtime.active("test", "tasks"):
+            if self.has_tasks:
+                seen = self._count_seen()
+                wrong = (
+                    others(self.tasks, training_tasks(self.as_trained())) if self.steps else None
+                )
+        scores, _ = self.scores(wrong)
+        names = list({name: None for score in scores for name in score.by_task})
+        if self.steps and self.has_tasks and not wrong:
+            names += [WRONG[name] for name in WRONG if name in names]
+        empty = np.full(len(self.tasks), np.nan)
+        table = {k: np.column_stack([s.by_task.get(k, empty) for s in scores]) for k in names}
+        known = self.tasks if has_tasks(self.trainer.env) else None
+        return Results(table, settings | {"tasks_in_training": seen}, known)
+
+    def _count_seen(self) -> int:
+        keys = [task_key(task) for task in self.tasks]
+        unseen = set(keys)
+        for task in training_tasks(self.as_trained()):
+            unseen.discard(task_key(task))
+            if not unseen:
+                break
+        return sum(key not in unseen for key in keys)
+
+    def settings(self, checkpoint: str, trained_iterations: int) -> Values:
+        """All that the result depends on, as JSON gives it back."""
+        plan, noted = self.plan, json.loads(edits.record(self.experiment))
+        config = {k: v for k, v in noted["settings"].items() if k not in edits.RESUME_KEYS}
+        settings = {
+            "checkpoint": checkpoint,
+            "iteration": self.trainer.itr,
+            "trained_iterations": trained_iterations,
+            "weights": _checksum(self.trainer.policy.params.numpy().tobytes()),
+            "split": plan.split if plan.given is None else None,
+            "task_file": str(plan.given) if isinstance(plan.given, Path) else None,
+            "given_tasks": None if plan.given is None else _tasks_checksum(self.tasks),
+            "tasks": len(self.tasks),
+            "episodes": self._sampler(1).rollouts_per_meta_task,
+            "steps": self.steps,
+            "inner_lr": plan.inner_lr,
+            "deterministic": plan.deterministic,
+            "changed": {key: config[key] for key in sorted(self.changed) if key in config},
+            "config": config,
+            "files": noted["files"],
+            "versions": folders.versions(),
+        }
+        return json.loads(json.dumps(settings))
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _tasks_checksum(tasks: list[Any]) -> str:
+    try:
+        return _checksum(json.dumps(as_json(tasks)).encode())
+    except TypeError:
+        return _checksum(cloudpickle.dumps(tasks))
+
+
+def _given_tasks(given: Path | list[Any], trainer: Trainer) -> list[Any]:
+    """Checked against one of the env's own, and in its types."""
+    values = read_data(given, MAX_TASK_BYTES, "a task file") if isinstance(given, Path) else given
+    source = given if isinstance(given, Path) else "the tasks"
+    if not isinstance(values, list) or not values:
+        raise UserError(f"{source} must be a list of one task or more")
+    examples, tasks = draw_tasks(trainer.env, 1, stream(0)), []
+    for k, value in enumerate(values):
+        try:
+            tasks.append(shaped_like(examples[0], value))
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"{source}: task {k} has the wrong shape for {env_name(trainer.env)}: {error}"
+            ) from None
+    return tasks

@@ -1,0 +1,76 @@
+"""Which tasks training, validation and a test get."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from meta_rl.data.env_facts import Env, env_name
+from meta_rl.data.tasks import task_key
+from meta_rl.sim.protocol import chosen, draw_tasks, task_set
+from meta_rl.support.errors import UserError
+from meta_rl.support.seeding import stream
+
+SPLITS = "train", "validation", "test"
+BLOCK = 40
+
+
+@dataclass(frozen=True)
+class TaskSource:
+    """Each split has a random stream of its own, unless the env has a finite set for it."""
+
+    env: Env
+    seed: int
+    pool_size: int | None = None
+
+    @cached_property
+    def pool(self) -> list[Any] | None:
+        """All of training's tasks, if they are finitely many."""
+        own, size = task_set(self.env, "train"), self.pool_size
+        if own is None:
+            return draw_tasks(self.env, size, stream(self.seed, "train", "pool")) if size else None
+        if size and size > len(own):
+            raise UserError(f"train_tasks={size}, but {env_name(self.env)} has only {len(own)}")
+        return chosen(own, size, stream(self.seed, "train", "pool")) if size else own
+
+    def finite(self, split: str) -> list[Any] | None:
+        return self.pool if split == "train" else task_set(self.env, split)
+
+    def batch(self, purpose: str, itr: int, n: int) -> list[Any]:
+        """An iteration's tasks. A purpose that is no split has training's, in another order."""
+        rng = stream(self.seed, purpose, "tasks", itr)
+        tasks = self.finite(purpose if purpose in SPLITS else "train")
+        return chosen(tasks, n, rng) if tasks else draw_tasks(self.env, n, rng)
+
+    def first(self, split: str, n: int) -> list[Any]:
+        """The first n tasks of a finite set, which repeats, or of a held-out stream.
+
+        Task k is the same for every n. Where `sample_tasks` alone does not give that, the stream
+        is drawn in blocks.
+        """
+        if tasks := self.finite(split):
+            return [tasks[k % len(tasks)] for k in range(n)]
+        try:
+            tasks = self.batch(split, 0, BLOCK)
+        except (ValueError, IndexError):  # the env has fewer, and draws them without replacement
+            return self.batch(split, 0, n)
+        if n > BLOCK:
+            with contextlib.suppress(ValueError, IndexError):
+                longer = self.batch(split, 0, n)
+                tasks = longer if task_key(longer[:BLOCK]) == task_key(tasks) else tasks
+        while len(tasks) < n:
+            tasks += self.batch(split, len(tasks) // BLOCK, BLOCK)
+        return tasks[:n]
+
+
+def others(tasks: list[Any], spare: Iterable[Any]) -> list[Any] | None:
+    """For each task, the next one of another value. If all are equal, the first such of `spare`."""
+    keys = [task_key(task) for task in tasks]
+    if len(set(keys)) == 1:
+        return next(([task] * len(tasks) for task in spare if task_key(task) != keys[0]), None)
+    following = next(k for k, key in enumerate(keys) if key != keys[-1])
+    places = [following]
+    for k in reversed(range(len(tasks) - 1)):
+        places.append(k + 1 if keys[k + 1] != keys[k] else places[-1])
+    return [tasks[place] for place in reversed(places)]

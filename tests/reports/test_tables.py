@@ -1,0 +1,73 @@
+"""`meta-rl report`"""
+
+from pathlib import Path
+
+import helpers
+import numpy as np
+import pytest
+from helpers import TINY, command
+
+from meta_rl import Run
+from meta_rl.reports import tables
+from meta_rl.runs import launchers
+from meta_rl.runs.results import Results
+from meta_rl.support.formats import read_csv
+from meta_rl.support.stats import interquartile_mean, t_interval
+
+SMALL = "env=MetaPointGoalEnv", "n_itr=1", "max_path_length=4", "meta_batch_size=2", "threads=1"
+
+
+@pytest.mark.parametrize(("n", "t"), [(2, 12.706), (3, 4.303), (10, 2.262), (121, 1.980)])
+def test_students_interval_has_the_tabulated_width(n, t):
+    values = np.random.default_rng(0).normal(size=n)
+    low, high = t_interval(values)
+    assert (high - low) / 2 / (values.std(ddof=1) / n**0.5) == pytest.approx(t, abs=1e-3)
+    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -100])) == 3.5
+
+
+def test_a_sweep_of_presets_becomes_a_table(monkeypatch, capsys):
+    monkeypatch.setattr(launchers, "on_this_machine", helpers.one_by_one)
+    sweep = "sweep", "promp,blind,oracle", *SMALL, "seed=1,2", "--out", "study"
+    assert command(*sweep) == 0
+    assert command("report", "study", "--tasks", 3, "--out", "a.csv") == 0
+    rows = {row["group"]: row for row in read_csv(Path("a.csv"))}
+    assert list(rows) == ["blind", "oracle", "promp"]
+    tests = [Results.read(Path(f"study/preset=promp,seed={seed}/test")) for seed in (1, 2)]
+    for column, (key, step) in {
+        "before": ("return", 0),
+        "after": ("return", 1),
+        "wrong_task": ("wrong_task_return", 1),
+    }.items():
+        a, b = (test.table[key][:, step].mean() for test in tests)
+        found = [float(rows["promp"][column + end]) for end in ("", "_high")]
+        assert found == pytest.approx([(a + b) / 2, (a + b) / 2 + 6.353 * abs(a - b)], abs=1e-3)
+    assert (rows["blind"]["steps"], rows["blind"]["seeds"]) == ("8.0", "2")
+
+    capsys.readouterr()
+    assert command("test", "study/preset=blind,seed=1", "--split", "train", "--tasks", 2) == 0
+    assert command("report", "study", "--format", "csv", "--out", "b.csv") == 0
+    assert "testing" not in capsys.readouterr().err  # the earlier test was found where it is kept
+    assert read_csv(Path("b.csv")) == read_csv(Path("a.csv"))
+    assert command(*sweep) == 0 and "0 still to train" in capsys.readouterr().out
+
+    assert command("resume", "study/preset=oracle,seed=2", "n_itr=2") == 0
+    assert command("report", "study", "--tasks", 3) == 0
+    shown = capsys.readouterr()
+    assert shown.err.count("testing") == 1 and "from one seed has no interval" in shown.out
+    assert "| oracle, n_itr=2 | 1 | 16 |" in shown.out and "| promp | 2 |" in shown.out
+
+
+def test_a_run_without_a_checkpoint_is_named(capsys):
+    Run.create("point", TINY, "study/a").train(), Run.create("point", TINY | {"seed": 2}, "study/b")
+    assert command("report", "study", "--tasks", 2, "--label", "Ours") == 0
+    shown = capsys.readouterr()
+    assert "| Ours | 1 |" in shown.out and "study/b has no checkpoint" in shown.err
+    assert command("report", "study", "--format", "word") == 2
+
+
+def test_a_users_label_stays_text():
+    row = tables.Row(r"=a_b|50% & $x^2$ \{", 1, {"after": tables.Estimate(-1.5, None)})
+    assert r"| =a_b\|50% \& \$x^2\$ \\{ | 1 | -1.50 |" in tables.markdown([row], "")
+    wanted = r"=a\_b\textbar{}50\% \& \$x\textasciicircum{}2\$ \textbackslash{}\{ & 1 & $-$1.50 \\"
+    assert wanted in tables.latex([row], "")
+    assert tables.csv([row], "").splitlines()[1].startswith("'=a_b")

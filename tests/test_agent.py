@@ -1,0 +1,146 @@
+"""A policy in a user's hands."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+from helpers import TINY, LineEnv
+
+from meta_rl import Dataset, Run, UserError, envs, load_policy
+from meta_rl.sampling.replayed import as_sampled
+
+
+def ready(**keys):
+    keys = {k: v for k, v in (TINY | keys).items() if k != "hidden_sizes" or "network" not in keys}
+    (run := Run.create("point", keys)).train()
+    return run
+
+
+def play(agent, env, episodes, steps):
+    """A plain Gymnasium loop."""
+    found = []
+    for seed in range(episodes):
+        episode = {"observations": [env.reset(seed=seed)[0]], "actions": [], "rewards": []}
+        for _ in range(steps):
+            action = agent(episode["observations"][-1])
+            observation, reward, *_ = env.step(action)
+            for values, value in zip(episode.values(), (observation, action, reward), strict=True):
+                values.append(value)
+        found.append(episode)
+    return found
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"normalize_obs": True, "trainable_inner_step_size": True, "bootstrap": True},
+        {"algo": "dice", "normalize_reward": True, "normalize_adv": False, "scale_reward": 2},
+        {"env": "TabularMDPEnv"},
+        {"env": "PointPixelsEnv", "env_args": {"size": 5}, "network": "cnn"},
+    ],
+)
+def test_adapting_on_recorded_episodes_is_the_testers_step(keys):
+    run = ready(**keys, normalization_scale=10, meta_batch_size=1)  # so that nothing is clipped
+    (tester := run.tester(1)).train()
+    sampler = run.trainer.sampler.for_purpose("test")
+    sampler.set_tasks(tester.tasks, itr=0)
+    episodes = [
+        {
+            "observations": [*path["observations"], path["last_observation"]],
+            "actions": run.trainer.env.env_actions(path["actions"]),
+            "rewards": path["env_rewards"],
+        }
+        for path in sampler.obtain_samples()[0]
+    ]
+    agent = load_policy(run.folder)
+    adapted = agent.adapt(episodes)
+    assert agent.policy.adapted is None
+    moved, wanted = (
+        each - agent.policy.params for each in (adapted.policy.adapted, tester.adapted)
+    )
+    np.testing.assert_allclose(moved, wanted, atol=1e-3 * wanted.abs().max())
+    rows = {key: np.concatenate([e[key] for e in episodes]) for key in ("actions", "rewards")}
+    for key, part in {"observations": slice(-1), "next_observations": slice(1, None)}.items():
+        rows[key] = np.concatenate([episode["observations"][part] for episode in episodes])
+    dataset = Dataset.of(rows | {"terminals": np.zeros(18), "timeouts": np.arange(18) % 6 == 5})
+    np.testing.assert_allclose(
+        agent.adapt(dataset).policy.adapted, adapted.policy.adapted, atol=1e-4
+    )
+
+
+def test_clipped_actions_are_given_back_their_distribution():
+    run = ready(normalization_scale=0.5, n_itr=1)
+    agent, env = load_policy(run.folder, deterministic=False), envs.MetaPointGoalEnv()
+    episodes = play(agent, env, 100, 30)
+    assert np.mean(np.abs([episode["actions"] for episode in episodes]) == 0.1) > 0.5
+    batch = as_sampled(episodes, agent.policy, run.trainer.sampler)
+    z = (batch.actions - batch.agent_infos["mean"]) / np.exp(batch.agent_infos["log_std"])
+    assert abs(z.mean()) < 0.04 and abs(z.std() - 1) < 0.04
+    played = np.concatenate([episode["actions"] for episode in episodes])
+    np.testing.assert_allclose(run.trainer.env.env_actions(batch.actions), played, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda e: e | {"observations": np.zeros((6, 3))}, r"shape \(3,\)"),
+        (lambda e: e | {"actions": np.zeros((6, 1))}, "actions have size 1"),
+        (lambda e: e | {"rewards": [0] * 3}, "3 rewards"),
+        (lambda e: e | {"rewards": [np.nan] * 6}, "NaN"),
+        (lambda e: e | {"actions": np.ones((6, 2))}, "far outside"),
+        (lambda e: {"observations": []}, "actions, rewards"),
+        (lambda e: e, "deterministic=False"),
+    ],
+)
+def test_unfit_episodes_are_explained(change, message):
+    agent = load_policy(ready().folder)
+    (episode,) = play(agent, envs.MetaPointGoalEnv(), 1, 6)
+    with pytest.raises(UserError, match=message):
+        agent.adapt([change(episode)])
+
+
+class Mixed(LineEnv):
+    observation_space = spaces.Dict(z=spaces.Discrete(3, start=1), a=spaces.Box(-9, 9, (2, 2)))
+
+    def __init__(self, actions):
+        self.action_space = {
+            "several": spaces.MultiDiscrete([2, 3], start=[-1, 5]),
+            "one": spaces.Discrete(3, start=-1),
+            "whole": spaces.Box(0, 9, (2, 1), np.int32),
+        }[actions]
+
+    def reset(self, **_):
+        return {"z": 1, "a": np.ones((2, 2))}, {}
+
+    def step(self, action):
+        return self.reset()[0], float(np.sum(action)), False, False, {}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"normalize_obs": True, "normalization_scale": 0.5},
+        {"network": "networks:Skip", "state_dependent_std": True},
+        {"env": "PointPixelsEnv", "env_args": {"size": 5}, "network": "cnn"},
+        *({"env": Mixed, "env_args": {"actions": kind}} for kind in ("several", "one", "whole")),
+    ],
+)
+def test_the_exported_module_acts_like_the_adapted_agent(keys):
+    run = ready(**keys)
+    env, agent = run.trainer.env.unwrapped, load_policy(run.folder, deterministic=False)
+    agent = agent.adapt(play(agent, env, 3, 6))
+    agent.deterministic, space = True, env.observation_space
+    space.seed(0)
+    seen = [space.sample() for _ in range(9)]
+
+    def batch(rows):
+        arrays = concatenate(space, rows, create_empty_array(space, len(rows)))
+        return torch.utils._pytree.tree_map(torch.tensor, arrays)
+
+    example, n = batch(seen[:4]), torch.export.Dim("n")
+    shapes = torch.utils._pytree.tree_map(lambda _: {0: n}, example)
+    program = torch.export.export(agent.to_torch(), (example,), dynamic_shapes=(shapes,))
+    torch.export.save(program, "policy.pt2")
+    for module in (agent.to_torch(), torch.export.load("policy.pt2").module()):
+        np.testing.assert_allclose(module(batch(seen)), list(map(agent, seen)), atol=1e-6)
