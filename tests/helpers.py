@@ -170,5 +170,5 @@ def heavy_hopper():
     """Plain pickling would lose its edit."""
     env = gymnasium.make("Hopper-v5")
     env.unwrapped.model.body_mass[1] = 30
-    env.sample_tasks, env.set_task = lambda n: [None] * n, lambda task: None
+    env.sample_tasks, env.set_task = lambda n: list(range(n)), lambda task: None
     return env

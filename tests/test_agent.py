@@ -144,3 +144,11 @@ def test_the_exported_module_acts_like_the_adapted_agent(keys):
     torch.export.save(program, "policy.pt2")
     for module in (agent.to_torch(), torch.export.load("policy.pt2").module()):
         np.testing.assert_allclose(module(batch(seen)), list(map(agent, seen)), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["several", "one", "whole"])
+def test_the_likeliest_choices_are_refused_too(kind):
+    run = ready(env=Mixed, env_args={"actions": kind})
+    agent = load_policy(run.folder)
+    with pytest.raises(UserError, match="deterministic=False"):
+        agent.adapt(play(agent, run.trainer.env.unwrapped, 20, 6))

@@ -72,6 +72,7 @@ def shrunk(words):
         "runs",
         "studies",
         "envs",
+        "evaluation",
         "single-task",
         "imitation",
         "offline",

@@ -136,6 +136,8 @@ def report(
     from meta_rl.support.files import write_text
 
     form, changes = tables.chosen_format(format, out), parse_overrides(keys or [])
+    if out and out.is_file() and out.name in ("progress.csv", "validation.csv", "adaptation.csv"):
+        raise UserError(f"{out} is among a run's own files: choose another --out")
     study = tables.Study(
         Plan(steps, None, deterministic, tasks, split, task_file),
         lambda folder: opened_for_test(folder, changes, checkpoint, steps),

@@ -11,6 +11,7 @@ import numpy as np
 
 from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env, default_horizon
+from meta_rl.data.episodes import Arrays
 from meta_rl.data.layouts import check_size, narrowed, wanted_names
 from meta_rl.data.minari import minari_folder, read_minari
 from meta_rl.support.errors import UserError, import_extra
@@ -52,6 +53,7 @@ def read_dataset(
                 names = wanted_names([name for name, found in shapes.items() if found]).values()
                 check_size((name, shapes[name][0], shapes[name][1]) for name in names)
                 arrays = {name: narrowed(read(name)) for name in names}
+                notices += _unread_marks(shapes, arrays)
         dataset = Dataset.of(arrays, horizon)
         if env:
             dataset, notices = dataset.fitted_to(env), notices + dataset.misfits(env)
@@ -88,6 +90,18 @@ def save_dataset(dataset: Dataset, path: str | Path) -> None:
                 root.update(arrays)
         else:
             np.savez(file, **arrays)
+
+
+def _unread_marks(shapes: Shapes, arrays: Arrays) -> list[str]:
+    """If the ends of episodes have to be guessed, another key may well mark them."""
+    if wanted_names(arrays).keys() & {"timeouts", "dones", "next_observations"}:
+        return []
+    columns = {values.shape[:1] for values in arrays.values()}
+    unread = [k for k, found in shapes.items() if found and k not in arrays and found[0] in columns]
+    sentence = (
+        "the dataset has no timeouts, so its episodes are cut at the time limit; {} is not read"
+    )
+    return [sentence.format(", ".join(unread))] if unread else []
 
 
 def _listing(shapes: Shapes) -> str:

@@ -17,9 +17,9 @@ SPELLINGS = {
     "observations": ("observation", "obs"),
     "actions": ("action", "acts"),
     "rewards": ("reward", "rews"),
-    "terminals": ("terminations", "terminated", "terminal"),
-    "timeouts": ("truncations", "truncated", "timeout"),
-    "next_observations": ("next_observation", "next_obs"),
+    "terminals": ("terminations", "terminated", "terminateds", "terminal"),
+    "timeouts": ("truncations", "truncated", "truncateds", "timeout", "time_outs"),
+    "next_observations": ("next_observation", "next_obs", "new_obs"),
     "dones": ("done",),
 }
 

@@ -73,8 +73,9 @@ def shaped_like(example: Any, value: Any) -> Any:
     if found is None or found.shape != wanted.shape or not np.isfinite(found).all():
         what = f"numbers in the shape {wanted.shape}" if wanted.shape else "one number"
         raise ValueError(f"it needs {what}")
-    if wanted.dtype.kind == "f" or np.array_equal(found.astype(wanted.dtype), found):
-        found = found.astype(wanted.dtype)
+    if wanted.dtype.kind != "f" and not np.array_equal(found.astype(wanted.dtype), found):
+        raise ValueError(f"it needs whole numbers of the type {wanted.dtype}")
+    found = found.astype(wanted.dtype)
     if isinstance(example, np.ndarray | np.generic):
         return found[()]
     return tuple(found.tolist()) if isinstance(example, tuple) else found.tolist()

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from meta_rl.data.env_facts import has_tasks
 from meta_rl.data.tasks import task_key
 from meta_rl.reports import plots
 from meta_rl.runs.results import Results
 from meta_rl.runs.run import Run
 from meta_rl.runs.testing import Plan
+from meta_rl.sim.batches import inner_env
 from meta_rl.support.stats import bootstrap_interval
 
 ENOUGH_TASKS = 5  # with fewer, a bootstrap's interval leaves out zero far too often
@@ -50,11 +52,11 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
 
 def _heading(results: Results, run: Run) -> str:
     count, seen, each = (results.settings[k] for k in ("tasks", "tasks_in_training", "episodes"))
-    if seen is None:
+    if not has_tasks(inner_env(run.trainer.env)):
         unit = "episodes" if each == 1 else f"sets of {each} episodes"
     else:
         different = len({task_key(task) for task in results.tasks or ()})
-        unit = "tasks" if seen else "unseen tasks"
+        unit = "unseen tasks" if seen == 0 else "tasks"
         unit += f" ({different} different)" if different < count else ""
         unit += f", of which training had {seen}" if seen else ""
     fast = ", with physics=fast" if run.experiment.settings.get("physics") == "fast" else ""

@@ -16,6 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from meta_rl.reports import plots
 from meta_rl.reports.logs import Curve, Log, find_logs, finite_curve, grouped, read_columns, renamed
+from meta_rl.runs.results import Results
 from meta_rl.support import figures
 from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.stats import bootstrap_interval
@@ -167,11 +168,22 @@ class _Row:
         if not axes.lines:
             raise UserError(f"no run of {self.title} has been validated: train with eval_every=N")
 
+    def _tests(self) -> list[list[Results | None]]:
+        """Each group's latest tests. Seeds that were tested differently are not averaged."""
+        tests = [[log.test() for log in group.logs] for group in self.groups]
+        for group, seeds in zip(self.groups, tests, strict=True):
+            if key := _unlike(seeds):
+                raise UserError(
+                    f"the latest tests of {group.name} differ in {key}: test them alike"
+                )
+        if key := _unlike([test for seeds in tests for test in seeds]):
+            warnings.warn(f"the groups' latest tests differ in {key}", stacklevel=1)
+        return tests
+
     def adaptation(self) -> None:
         axes = self._panel(plots.STEPS, "Return")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        for group in self.groups:
-            tests = [log.test() for log in group.logs]
+        for group, tests in zip(self.groups, self._tests(), strict=True):
             own = [test and _by_step(test.returns) for test in tests]
             self._draw(axes, group, own, "test since it was last trained", marker="o")
             wrong = [
@@ -184,8 +196,8 @@ class _Row:
             raise UserError(_UNTESTED.format(self.title))
 
     def by_task(self) -> None:
-        for group in self.groups:
-            if not (tests := [test for log in group.logs if (test := log.test())]):
+        for group, found in zip(self.groups, self._tests(), strict=True):
+            if not (tests := [test for test in found if test]):
                 raise UserError(_UNTESTED.format(group.name))
             pooled = plots.pooled(tests)
             if (places := plots.task_places(pooled)) is None:
@@ -206,6 +218,13 @@ class _Row:
 
 
 _UNTESTED = "no run of {} has been tested since it was last trained: run `meta-rl test` first"
+
+
+def _unlike(tests: list[Results | None]) -> str | None:
+    for key in ("checkpoint", "split", "given_tasks", "changed", "inner_lr", "deterministic"):
+        if len({repr(test.settings[key]) for test in tests if test and test.settings}) > 1:
+            return key
+    return None
 
 
 def _by_step(returns: np.ndarray) -> Curve:

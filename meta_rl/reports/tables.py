@@ -22,7 +22,7 @@ HEADINGS = {
     "before": "Before",
     "after": "After",
     "wrong_task": "Wrong task",
-    "own_minus_wrong": "Own − wrong",
+    "own_minus_wrong": "Own - wrong",
     "success": "Success",
 }
 COSTS = "steps", "minutes"  # these get no interval
@@ -60,8 +60,15 @@ class Study:
             raise UserError(f"{files[0]} is no run folder; the table's own name follows --out")
         groups = grouped(find_logs(places, "versions.json"), IGNORED)
         names, rows = renamed(groups, labels), []
-        for name, logs in groups.items():
-            seeds = [found for log in logs if (found := self._figures(log))]
+        runs = {
+            name: [run for log in logs if (run := self._trained(log))]
+            for name, logs in groups.items()
+        }
+        any_size = not self.plan.tasks and self._tested_alike(
+            [r for each in runs.values() for r in each]
+        )
+        for name in groups:
+            seeds = [self._figures(run, any_size) for run in runs[name]]
             keys = [key for key in HEADINGS if seeds and all(key in seed for seed in seeds)]
             cells = {key: _estimate(np.array([seed[key] for seed in seeds]), iqm) for key in keys}
             rows += [Row(names[name], len(seeds), cells)] if seeds else []
@@ -69,16 +76,23 @@ class Study:
             raise UserError("none of these runs has been trained yet")
         return rows
 
-    def _figures(self, log: Log) -> dict[str, float]:
+    def _trained(self, log: Log) -> Run | None:
         run = self.opened(log.folder)
         for notice in run.experiment.notices:
             self.tell(f"{log.folder}: {notice}")
-        trainer = run.trainer
-        if not trainer.itr:
+        if not run.trainer.itr:
             self.tell(f"{log.folder} has no checkpoint, and is left out")
-            return {}
-        if (results := run.stored_results(self.plan)) is None:
-            self.tell(f"testing {log.folder}")
+        return run if run.trainer.itr else None
+
+    def _tested_alike(self, runs: list[Run]) -> bool:
+        """Whether every run has a stored test, and all of them on equally many tasks."""
+        stored = [run.stored_results(self.plan, any_size=True) for run in runs]
+        return all(stored) and len({len(each.returns) for each in stored if each}) == 1
+
+    def _figures(self, run: Run, any_size: bool) -> dict[str, float]:
+        trainer = run.trainer
+        if (results := run.stored_results(self.plan, any_size)) is None:
+            self.tell(f"testing {run.folder}")
             results = run.results(self.plan)
             try:
                 results.write(run.test_folder)
@@ -87,7 +101,7 @@ class Study:
                 self.tell(f"that test was not saved: {error}")
         if trainer.progress < 1 and results.settings["checkpoint"] == "last":
             self.tell(
-                f"{log.folder} is unfinished: it counts as it is after {trainer.itr} iterations"
+                f"{run.folder} is unfinished: it counts as it is after {trainer.itr} iterations"
             )
         last = {key: values[:, -1].mean() for key, values in results.table.items()}
         figures = {"steps": trainer.n_timesteps, "minutes": trainer.elapsed / 60}
@@ -155,7 +169,7 @@ _LATEX = str.maketrans(
 def latex(rows: Sequence[Row], note: str) -> str:
     """A `tabular` that needs no package."""
     heading, *body = (
-        " & ".join([name, *(re.sub("[-−]", "$-$", cell) for cell in cells)]) + r" \\"
+        " & ".join([name, *(cell.replace("-", "$-$") for cell in cells)]) + r" \\"
         for name, *cells in _lines(rows, lambda text: text.translate(_LATEX))
     )
     begin = rf"\begin{{tabular}}{{l{'r' * heading.count('&')}}}"

@@ -33,6 +33,10 @@ def record(experiment: Experiment) -> str:
     return json.dumps(noted, indent=2) + "\n"
 
 
+def read_record(folder: Path) -> Values:
+    return read_file(folder / RECORD) if (folder / RECORD).exists() else {}
+
+
 def _checksums(experiment: Experiment) -> dict[str, str]:
     """Of the user's modules, if the config names any, and of the env's model."""
     files, body = {}, experiment.trainer.env.unwrapped
@@ -90,7 +94,7 @@ def restored(given: Config, path: Path, build: Callable[[Config], Experiment]) -
     if not path.exists():
         return experiment
     saved = checkpoint.load(path)
-    noted = read_file(folder / RECORD) if (folder / RECORD).exists() else {}
+    noted = read_record(folder)
     then, now = changed_settings(experiment, noted, saved), experiment.settings
     fixed = then.keys() & {*START_KEYS, *experiment.method.start_keys}
     if kept := {key: then[key] for key in fixed if then[key] is not None}:

@@ -22,7 +22,7 @@ from meta_rl.support import checkpoint, logger
 from meta_rl.support.checks import Rates
 from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.files import locked, write_text
-from meta_rl.support.formats import Row, read_csv
+from meta_rl.support.formats import Row, number, read_csv, read_log
 from meta_rl.tester import Tester
 from meta_rl.trainer import Trainer
 
@@ -150,6 +150,9 @@ class Run:
     def _check_current(self) -> None:
         """Training from here must not throw away more than one lost iteration."""
         saved, log = self.folder / checkpoint.NAME, self.folder / "progress.csv"
+        rows = read_log(log) if log.exists() else []
+        if not all("Itr" in row and (not row["Itr"] or number(row["Itr"]) >= 0) for row in rows):
+            raise UserError(f"{log} has rows that are no iterations, or lacks its header: mend it")
         if saved.exists() and checkpoint.load(saved)["itr"] > self.trainer.itr:
             raise UserError(f"{self.folder} has been trained further since it was opened here")
         if not saved.exists() and log.exists() and len(read_csv(log)) > self.trainer.itr + 1:
@@ -227,21 +230,28 @@ class Run:
         return results.returns
 
     def planned(self, plan: testing.Plan) -> testing.Test:
-        trainer, changes = self.trained, self._changed.keys()
-        as_trained = functools.cache(
-            lambda: Run.open(self.folder, None, self._checkpoint).trainer if changes else trainer
-        )
-        return testing.Test(self.experiment, plan, as_trained, self._changed)
+        _ = self.trained  # refuses a run without a checkpoint
+        return testing.Test(self.experiment, plan, functools.cache(self._as_trained), self._changed)
+
+    def _as_trained(self) -> Trainer:
+        """Without the keys that it was opened with, or that were edited since it last trained."""
+        stored = folders.stored_config(self.folder).values
+        then = edits.read_record(self.folder).get("settings", stored)
+        if not self._changed and then == stored:
+            return self.trainer
+        given = config.Config(then | {"device": "cpu"})
+        path = self.folder / CHECKPOINTS[self._checkpoint]
+        return edits.restored(given, path, lambda c: stored_experiment(c, self.folder)).trainer
 
     def results(self, plan: testing.Plan) -> Results:
         """Carries out a plan, and writes nothing."""
         test = self.planned(plan)
         return test.run(self._test_settings(test))
 
-    def stored_results(self, plan: testing.Plan) -> Results | None:
-        """A test in the folder that followed this plan, on these weights."""
+    def stored_results(self, plan: testing.Plan, any_size: bool) -> Results | None:
+        """A test of this plan and these weights. With `any_size`, of any number of tasks."""
         wanted = self._test_settings(self.planned(plan))
-        free = {"versions", *(() if plan.tasks else ["tasks"])}
+        free = {"versions", *(["tasks"] if any_size else ())}
         for folder in sorted(self.folder.glob("test*/")):
             stored = stored_settings(folder)
             if all(key in free or stored.get(key) == value for key, value in wanted.items()):

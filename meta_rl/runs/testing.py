@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from meta_rl.runs.config import Values, read_data
 from meta_rl.runs.experiment import Experiment, all_keys
 from meta_rl.runs.results import MAX_TASK_BYTES, Results
 from meta_rl.sampling.sampler import MAMLSampler
-from meta_rl.sampling.tasks import SPLITS, others
+from meta_rl.sampling.tasks import IGNORES_SEED, SPLITS, others
 from meta_rl.sim.batches import inner_env
 from meta_rl.sim.protocol import draw_tasks
 from meta_rl.support import logger
@@ -111,6 +112,16 @@ class Test:
         self.has_tasks = has_tasks(inner_env(self.trainer.env))
         if not has_tasks(self.trainer.env) and (plan.given is not None or plan.split == "train"):
             raise UserError(f"{env_name(self.trainer.env)} has no tasks to choose from")
+        if self.changed.get("task") is not None and (plan.given or plan.split != "test"):
+            raise UserError("task= chooses the task, so leave out the split or the list of tasks")
+        if plan.inner_lr and "inner_lr" in self.changed:
+            warnings.warn("the rates given for each step replace the key inner_lr", stacklevel=1)
+        if plan.inner_lr and not self.steps:
+            warnings.warn("inner_lr has no effect without inner steps", stacklevel=1)
+        if "env_args" in self.changed and (plan.given or plan.split == "train"):
+            warnings.warn(
+                "these tasks are given, so no range in env_args changes them", stacklevel=1
+            )
         with self.trainer.runtime.active("test", "tasks"):
             self.tasks = self._tasks()
 
@@ -169,7 +180,12 @@ class Test:
         known = self.tasks if has_tasks(self.trainer.env) else None
         return Results(table, settings | {"tasks_in_training": seen}, known)
 
-    def _count_seen(self) -> int:
+    def _count_seen(self) -> int | None:
+        """None if training's tasks cannot be drawn again."""
+        source = self.as_trained().sampler.source
+        if not source.pool and self.as_trained().task is None and not source.repeats():
+            warnings.warn(f"it is unknown which tasks training had: {IGNORES_SEED}", stacklevel=1)
+            return None
         keys = [task_key(task) for task in self.tasks]
         unseen = set(keys)
         for task in training_tasks(self.as_trained()):

@@ -46,7 +46,10 @@ def as_sampled(
     noise = policy.draw_noise(stream(0), 1, len(batch.rewards))
     _, infos = policy.act(policy.flat(batch.observations)[None], noise)
     batch.agent_infos = {key: values[0] for key, values in infos.items()}
-    if not policy.discrete:
+    if policy.discrete:
+        logits = batch.agent_infos["logits"]
+        _check_drawn(batch.actions == logits.argmax(-1), np.exp(logits.max(-1)))
+    else:
         batch.actions = _as_drawn(batch.actions, batch.agent_infos, sampler.env)
     return batch
 
@@ -129,6 +132,15 @@ def _actions(given: Any, space: Space) -> np.ndarray:
     return values
 
 
+def _check_drawn(likeliest: np.ndarray, chances: np.ndarray) -> None:
+    """Refuses actions that are all the likeliest, unless the policy could well have drawn those."""
+    if likeliest.all() and np.prod(chances, dtype=float) < 1e-4:
+        raise UserError(
+            "these are the policy's most likely actions, which show nothing about better ones: "
+            "record with load_policy(DIR, deterministic=False)"
+        )
+
+
 def _as_drawn(values: np.ndarray, infos: Arrays, env: Env) -> np.ndarray:
     """The policy's own actions [steps, action], from those that were carried out.
 
@@ -146,13 +158,9 @@ def _as_drawn(values: np.ndarray, infos: Arrays, env: Env) -> np.ndarray:
         lower[at_low], upper[at_high] = -np.inf, np.inf
     mean, std = infos["mean"].astype(float), np.exp(infos["log_std"].astype(float))
     a, b = ((end - mean) / std for end in (lower, upper))
-    if ((a < 1e-3) & (b > -1e-3)).all() and (a == b).any():
-        raise UserError(
-            "these are the policy's mean actions, which show nothing about better ones: "
-            "record with load_policy(DIR, deterministic=False)"
-        )
     sign = np.where(a > 0, -1.0, 1.0)  # the lower tail is the precise one
     ends = [ndtr(torch.tensor(sign * end)) for end in (a, b)]
+    _check_drawn((a < 1e-3) & (b > -1e-3), (ends[1] - ends[0]).abs().numpy())
     share = torch.tensor(stream(0, "drawn again").random(values.shape))
     z = sign * ndtri(ends[0] + share * (ends[1] - ends[0])).numpy()
     nearest = np.clip(0, a, b)  # where the interval is a point, or too far out to draw from

@@ -14,6 +14,7 @@ from meta_rl.support.seeding import stream
 
 SPLITS = "train", "validation", "test"
 BLOCK = 40
+IGNORES_SEED = "sample_tasks ignores the seed; draw from np.random or self.np_random"
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,17 @@ class TaskSource:
     def pool(self) -> list[Any] | None:
         """All of training's tasks, if they are finitely many."""
         own, size = task_set(self.env, "train"), self.pool_size
+        if own is None and size and not self.repeats():
+            raise UserError(f"train_tasks needs the same tasks each time, but {IGNORES_SEED}")
         if own is None:
             return draw_tasks(self.env, size, stream(self.seed, "train", "pool")) if size else None
         if size and size > len(own):
             raise UserError(f"train_tasks={size}, but {env_name(self.env)} has only {len(own)}")
         return chosen(own, size, stream(self.seed, "train", "pool")) if size else own
+
+    def repeats(self) -> bool:
+        """Whether the env's draws follow our streams, so that they can be made again."""
+        return len({task_key(draw_tasks(self.env, 2, stream(0))) for _ in range(4)}) == 1
 
     def finite(self, split: str) -> list[Any] | None:
         return self.pool if split == "train" else task_set(self.env, split)

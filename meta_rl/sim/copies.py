@@ -9,9 +9,10 @@ import contextlib
 import copy
 import io
 import pickle
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any, Literal
 
@@ -44,6 +45,7 @@ class _Record:
     recipe: Recipe | None = None
     way: Way | None = None
     settings: Any = None  # the env's, when its recipe was followed or its way was chosen
+    edits: list[str] = field(default_factory=list)  # since its recipe was followed
     independent: bool = False  # whether copies were tried side by side
 
 
@@ -98,20 +100,15 @@ def _maker(env: Env, way: Way) -> Callable[[], Env]:
 
 
 def _choose(env: Env, record: _Record, together: bool) -> Way:
+    if record.recipe:  # once it has been edited, it stays so
+        record.edits = record.edits or _differences(settings(env), record.settings)
+    edits = record.edits
     tasks = _two_tasks(env)
-    if record.recipe and record.settings == settings(env):
-        with contextlib.closing(record.recipe()) as fresh:  # so `env` itself is left alone
-            # A constructor may draw at random. Text that differs is usually a temporary path.
-            repeats = settings(fresh, but=str) == settings(env, but=str)
-            if repeats and same(
-                list(trial(fresh, tasks[0])), _tried(record.recipe, tasks, together)
-            ):
-                return "recipe"
-    edited = record.recipe and record.settings != settings(env)
+    if record.recipe and not edits and _repeats(env, record.recipe, tasks, together):
+        return "recipe"
     ways: list[Way] = ["attributes", "deepcopy"]
-    ways += ["recipe"] if record.recipe and not edited else []
     tried, failure = {}, ""
-    for way in ways:
+    for way in [*ways, "recipe"] if record.recipe else ways:
         try:
             _dumps(env, way)  # snapshots and workers need that
             tried[way] = _tried(_maker(env, way), tasks, together)
@@ -121,17 +118,43 @@ def _choose(env: Env, record: _Record, together: bool) -> Way:
             failure = failure or str(error)
     if not tried:
         raise UserError(f"{env_name(env)} must be picklable, to be copied: {failure}. {REMEDY}")
+    way = _like_the_env(env, tried, tasks[0], bool(edits))
+    if way == "recipe" and edits:
+        warnings.warn(
+            f"{env_name(env)} can only be built afresh, so its copies lack the change to "
+            f"{edits[0]}: make that change in its constructor",
+            stacklevel=1,
+        )
+    return way
+
+
+def _repeats(env: Env, recipe: Recipe, tasks: list[Any], together: bool) -> bool:
+    """Whether the recipe gives this env each time. The env itself is left alone."""
+    with contextlib.closing(recipe()) as fresh:
+        drawn = _differences(settings(fresh, but=str), settings(env, but=str))  # text may be a path
+        alike = same(list(trial(fresh, tasks[0])), _tried(recipe, tasks, together))
+    if drawn and not alike:
+        warnings.warn(
+            f"the constructor of {env_name(env)} gives another {drawn[0]} each time, so resume and "
+            "test will not have this env: draw it from np.random, or from a seed in env_args",
+            stacklevel=1,
+        )
+    return alike and not drawn
+
+
+def _like_the_env(env: Env, tried: dict[Way, list[Any]], task: Any, edited: bool) -> Way:
+    """The first way whose trial is the env's own."""
     with _task_kept(env):
-        own = list(trial(env, tasks[0]))
+        own = list(trial(env, task))
         for way, played in tried.items():
-            if same(played, own) and not (way == "deepcopy" and _loses_edits(env, tasks[0])):
+            if same(played, own) and not (way == "deepcopy" and _loses_edits(env, task)):
                 return way
-        if not same(own, list(trial(env, tasks[0]))):  # it ignores seeds, so nothing can be told
-            return "recipe" if "recipe" in tried else next(iter(tried))
+        if not same(own, list(trial(env, task))):  # it ignores seeds, so nothing can be told
+            return next(iter(tried)) if edited or "recipe" not in tried else "recipe"
     remedy = "Keep each copy's state in its own attributes" if "recipe" in tried else REMEDY
     raise UserError(
         f"a copy of {env_name(env)} does not behave like it under the same seeds and actions. It "
-        f"may hold a view of an array, a function bound to itself or state that copies share. "
+        "may hold a view of an array, a function bound to itself or state that copies share. "
         + remedy
     )
 
@@ -141,8 +164,11 @@ def _loses_edits(env: Env, task: Any) -> bool:
     with contextlib.closing(copy.deepcopy(env)) as other:
         list(trial(other, task))
         ours, theirs = (settings(each, but=int) for each in (env, other))  # those may be counters
-    pairs = zip(ours, theirs, strict=False)
-    return any(a[name] != b[name] for a, b in pairs for name in a.keys() & b.keys())
+    return any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys())
+
+
+def _differences(a: dict[str, int], b: dict[str, int]) -> list[str]:
+    return [name for name in a | b if a.get(name) != b.get(name)]
 
 
 def _two_tasks(env: Env) -> list[Any]:

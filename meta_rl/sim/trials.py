@@ -2,19 +2,24 @@
 
 import copy
 import pickle
+import sys
 import zlib
+from argparse import Namespace
+from collections import deque
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from cloudpickle import dumps
-from gymnasium import Wrapper
 
 from meta_rl.data.env_facts import Env, has_tasks
 from meta_rl.data.spaces import flatten
 from meta_rl.support.seeding import seed_globals
 
 EPISODES, STEPS = 2, 20
+MAX_OBJECTS = 10_000
+_CACHES = "_np_random_seed", "_cached_spec", "_task_shapes", "_single", "_watch"
 _OLD_GYM_SIGNS = "keyword argument 'seed'", "(expected 5, got 4)"
 
 
@@ -50,16 +55,33 @@ def trial(env: Env, task: Any, seed: int = 0) -> Iterator[Any]:
         yield type(error).__name__
 
 
-def settings(env: Env, but: type | None = None) -> list[dict[str, int]]:
-    """For each layer, checksums of what a user may edit: numbers, text, arrays and a model."""
-    found = {
-        name: zlib.crc32(pickle.dumps(value))
-        for name, value in vars(env).items()
-        if (_is_data(value) or type(value).__name__ == "MjModel")
-        and not name.startswith("_np_random")
-        and type(value) is not but
-    }
-    return [found, *(settings(env.env, but) if isinstance(env, Wrapper) else [])]
+def settings(env: Env, but: type | None = None) -> dict[str, int]:
+    """Checksums of what a user may edit, in the env and the objects that it holds.
+
+    Those are numbers, text, arrays and MuJoCo's models, each by the way to it.
+    """
+    found, seen = {}, set[int]()
+    waiting: deque[tuple[str, Any]] = deque([("env", env)])
+    while waiting and len(seen) < MAX_OBJECTS:
+        path, value = waiting.popleft()
+        if _is_data(value) or type(value).__name__ == "MjModel":
+            if type(value) is not but:
+                found[path] = zlib.crc32(pickle.dumps(value))
+        elif id(value) not in seen:
+            seen.add(id(value))
+            waiting += [(f"{path}.{name}", part) for name, part in _parts(value)]
+    return found
+
+
+def _parts(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, list | tuple | dict):
+        return list(value.items() if isinstance(value, dict) else enumerate(value))
+    machinery = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+    if isinstance(value, type) or (
+        machinery and not isinstance(value, Namespace | SimpleNamespace)
+    ):
+        return []
+    return [item for item in getattr(value, "__dict__", {}).items() if item[0] not in _CACHES]
 
 
 def _is_data(value: Any) -> bool:

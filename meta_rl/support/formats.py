@@ -101,7 +101,7 @@ def csv_rows(path: Path) -> Iterator[Row]:
         with path.open(encoding="utf-8-sig", newline="") as file:
             delimiter = max(",;\t", key=file.readline().count)
             file.seek(0)
-            for row in csv.DictReader(file, delimiter=delimiter):
+            for row in csv.DictReader(file, delimiter=delimiter, skipinitialspace=True):
                 if any(row.values()):
                     yield row if delimiter == "," else {k: _with_point(v) for k, v in row.items()}
     except (UnicodeDecodeError, csv.Error) as error:
@@ -116,7 +116,7 @@ def _with_point(cell: Any) -> Any:
 def number(cell: Any) -> float:
     """NaN for a cell that holds none."""
     try:
-        return float(cell)
+        return float(cell.replace("−", "-") if isinstance(cell, str) else cell)
     except (TypeError, ValueError):
         return math.nan
 

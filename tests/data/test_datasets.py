@@ -270,3 +270,8 @@ def test_minari_metadata_runs_no_code(walker, module):
         load_dataset("walk-v0")
     assert len(load_dataset("walk-v0", make_env("Walker2d-v5"))) == 2
     assert not Path("ran").exists()
+
+
+def test_a_key_that_may_mark_the_episodes_is_named():
+    with pytest.warns(UserWarning, match="episode_starts is not read"):
+        load_dataset(written(renamed(timeouts="episode_starts") | BARE), horizon=100)

@@ -71,3 +71,15 @@ def test_a_users_label_stays_text():
     wanted = r"=a\_b\textbar{}50\% \& \$x\textasciicircum{}2\$ \textbackslash{}\{ & 1 & $-$1.50 \\"
     assert wanted in tables.latex([row], "")
     assert tables.csv([row], "").splitlines()[1].startswith("'=a_b")
+
+
+def test_seeds_that_were_tested_differently_are_not_averaged(capsys):
+    for seed in (1, 2):
+        (run := Run.create("point", TINY | {"seed": seed}, f"study/{seed}")).train()
+        run.test(tasks=seed)
+    assert command("report", "study") == 0
+    assert [len(Results.read(Path(f"study/{seed}/test")).returns) for seed in (1, 2)] == [40, 40]
+    run.test(tasks=2, split="validation")
+    assert command("plot", "study", "--adaptation") == 2
+    assert "differ in split" in capsys.readouterr().err
+    assert command("report", "study", "--out", "study/1/progress.csv") == 2

@@ -175,3 +175,11 @@ def test_output_in_a_narrow_encoding(tiny):
         words, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True
     )
     assert done.returncode == 0 and b" -> " in done.stdout
+
+
+def test_a_log_with_a_title_is_refused_and_left_as_it_is(capsys):
+    Run.create("point", TINY, "run").train()
+    path = Path("run/progress.csv")
+    path.write_text(text := "My results\n" + path.read_text())
+    assert command("resume", "run", "n_itr=3") == 2
+    assert "lacks its header" in capsys.readouterr().err and path.read_text() == text

@@ -11,6 +11,8 @@ import torch
 from helpers import DATA, GAIL, command
 
 from meta_rl import OfflineRun, Run, load_policy
+from meta_rl.runs.results import Results
+from meta_rl.runs.testing import Plan
 from meta_rl.support import checkpoint
 from meta_rl.support.formats import read_csv
 
@@ -36,3 +38,18 @@ def test_an_offline_run_of_format_1_opens_whole(kind):
     now = run.train()
     for key in ("cloning_returns", "actor_returns", "planner_returns"):
         assert now[key] == pytest.approx(then[key], abs=1e-4)
+
+
+def test_a_run_of_format_2_opens_whole():
+    shutil.copytree(DATA / "run-format-2", "old")
+    for which, name in {"last": "checkpoint.pt", "best": "best.pt"}.items():
+        trainer = Run.open("old", checkpoint=which).trainer
+        np.testing.assert_equal(trainer.state_dict(), checkpoint.load(Path("old", name)))
+    snapshot, then = joblib.load("old/params.pkl"), Results.read(Path("old/test"), with_tasks=True)
+    assert snapshot["env"].unwrapped.model.body_mass[1] == 30
+    assert torch.equal(snapshot["policy"].params, Run.open("old").trainer.policy.params)
+    now = Run.open("old").results(Plan(tasks=2))
+    for key, values in then.table.items():
+        np.testing.assert_allclose(now.table[key], values, atol=1e-3)
+    assert command("resume", "old", "n_itr=3") == command("plot", "old", "--validation") == 0
+    assert [row["iteration"] for row in read_csv(Path("old/validation.csv"))] == ["1", "2", "3"]

@@ -168,6 +168,7 @@ def test_a_built_in_range_is_an_argument(name, arguments, low, high):
     [
         ("--task-file wrong.json", "task 1 has the wrong shape"),
         ("--task-file wrong.json --split train", "give only one"),
+        ("task=[1,1] --split train", "leave out the split"),
         ("--split dev", "unknown split"),
         ("--checkpoint best", "eval_every"),
         ("learning_rate=0.1", "no effect on a test"),
@@ -308,3 +309,28 @@ def test_blind_is_fine_tuned_on_as_many_episodes_as_promp_gets():
     run.train()
     scores, _ = run.planned(Plan(tasks=3)).scores()
     assert [score.figures["NumTrajs"] for score in scores] == [60, 60]
+
+
+class Wilful(LineEnv):
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def sample_tasks(self, n):
+        return list(self.rng.uniform(-1, 1, n))
+
+
+def test_tasks_that_cannot_be_drawn_again_are_not_called_unseen(capsys):
+    ready(env=Wilful)
+    scored("--tasks", 2)
+    shown = capsys.readouterr()
+    assert "unseen" not in shown.out and "unknown which tasks training had" in shown.err
+    with pytest.raises(UserError, match="ignores the seed"):
+        build(env=Wilful, train_tasks=3)
+
+
+def test_trainings_tasks_are_those_of_its_own_settings():
+    ready(train_tasks=3)
+    Path("run/params.json").write_text(
+        json.dumps(json.loads(Path("run/params.json").read_text()) | {"train_tasks": 8})
+    )
+    assert len(scored("--split", "train").tasks) == 3

@@ -1,6 +1,7 @@
 """A copy of an env behaves like it, or is refused."""
 
 import threading
+from types import SimpleNamespace
 
 import gymnasium
 import joblib
@@ -106,6 +107,7 @@ def assert_sampled_as_played(env, parallel=False):
 RECIPES = [lambda kind=kind: make_env(kind) for kind in (Viewing, Bound, Locked, Maze, edited)]
 
 
+@pytest.mark.filterwarnings("ignore:the constructor of Maze")
 @pytest.mark.parametrize("make", [edited, Maze, Rebuilt, *RECIPES])
 def test_copies_play_what_the_env_plays(make):
     assert_sampled_as_played(make())
@@ -199,3 +201,23 @@ def test_an_edit_to_a_familys_model_counts_at_once():
     first = [env.step(np.zeros(3))[0][0] for _ in range(5)]
     env.model.geom_rgba[0, 0] = 0.3  # which changes no physics, and must not restart the episode
     assert first + [env.step(np.zeros(3))[0][0] for _ in range(5)] == heights[0]
+
+
+class Configured(LineEnv):
+    def __init__(self):
+        self.parts = [SimpleNamespace(bonus=0.0)]
+
+
+def test_an_edit_deep_inside_reaches_the_copies():
+    env = make_env(Configured)
+    env.parts[0].bonus = 100.0
+    assert copier(env)().parts[0].bonus == 100
+
+
+def test_what_a_recipe_cannot_repeat_is_told():
+    with pytest.warns(UserWarning, match="another env.wind each time"):
+        copier(make_env(Maze))
+    env = make_env(Locked)
+    env.bonus_after_an_hour = 2.0
+    with pytest.warns(UserWarning, match="lack the change to env.bonus_after_an_hour"):
+        copier(env)
