@@ -23,13 +23,13 @@ TRAINING = {
     "The run": [experiment.RunKeys, rl.Trainer],
     "Sampling": [rl.MAMLSampler, rl.NormalizedEnv],
     "Policy": [rl.GaussianMLPPolicy],
-    "Advantages": [rl.MAMLSampleProcessor, *catalog.BASELINES.values()],
+    "Advantages": [rl.MAMLSampleProcessor, *catalog.BASELINES.values(), rl.TaskCritic],
     "Inner step": [MAMLAlgo, Variant],
     "Outer step": [rl.PPOMAML, rl.PPO, rl.TrustRegionMAML],
     **{name.upper(): [method, *method.parts] for name, method in catalog.METHODS.items()},
 }
 ELSEWHERE = dict.fromkeys(RESUME_KEYS - LENGTH_KEYS, "Where it runs")
-ELSEWHERE |= dict.fromkeys(["baseline", "return_baseline"], "Advantages")
+ELSEWHERE |= dict.fromkeys(["baseline", "return_baseline", "outer_critic"], "Advantages")
 ELSEWHERE |= {"num_inner_grad_steps": "Inner step", "entropy_bonus": "Outer step"}
 OFFLINE = {
     "Offline: the run": [offline_experiment.OfflineKeys],
@@ -107,6 +107,7 @@ def page():
         np.savez(data, observations=zeros, next_observations=zeros, actions=zeros, **flags)
         family, one = {"env": "MetaPointGoalEnv"}, {"env": "FreePointEnv", "algo": "ppo"}
         others = [family | {"algo": name} for name in ("maml-trpo", "vpg-dice")]
+        others.append(family | {"outer_critic": True})
         meta = defaults(experiment.Experiment, family, *others)
         single = defaults(experiment.Experiment, one, one | {"algo": "trpo"})
         source = {"env": "FreePointEnv", "dataset": data}

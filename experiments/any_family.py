@@ -1,9 +1,41 @@
-"""Presets that suit any family, given as `env=`: ProMP, and the two baselines to set beside it."""
+"""Presets that suit any family, given as `env=`: two gradient methods, and two baselines for them."""
 
 from meta_rl.experiments import Presets
 
 PRESETS: Presets = {
-    "promp": {"base": "cheetah-dir"},
+    "promp": {
+        "env": "HalfCheetahRandDirecEnv",
+        "max_steps": 4_000_000,
+        "meta_batch_size": 8,
+        "rollouts_per_meta_task": 10,
+        "hidden_nonlinearity": "relu",
+        "trainable_inner_step_size": True,
+        "outer_critic": True,
+        "normalize_obs": True,
+        "normalization_scale": 2.5,
+        "init_std": 0.8,
+        "output_gain": 0.3,
+        "discount": 0.97,
+        "gae_lambda": 0.9,
+        "num_ppo_steps": 6,
+        "learning_rate": 2e-3,
+        "learning_rate_decay": 0.993,
+        "max_grad_norm": 1,
+        "update_pieces": 8,
+    },
+    "cavia": {
+        "base": "promp",
+        "max_steps": 1_200_000,
+        "rollouts_per_meta_task": 8,
+        "hidden_sizes": [96, 96],
+        "context_size": 4,
+        "adapt_params": ["context"],
+        "normalize_inner_gradient": True,
+        "inner_lr": 2,
+        "num_ppo_steps": 5,
+        "learning_rate": 3e-3,
+        "learning_rate_decay": 0.994,
+    },
     # One policy for all tasks. Each episode has a task of its own.
     "blind": {
         "env": "HalfCheetahRandDirecEnv",

@@ -32,6 +32,7 @@ from meta_rl.baselines.linear import LinearFeatureBaseline as LinearFeatureBasel
 from meta_rl.baselines.linear import LinearSketchBaseline as LinearSketchBaseline
 from meta_rl.baselines.linear import LinearTimeBaseline as LinearTimeBaseline
 from meta_rl.baselines.linear import ZeroBaseline as ZeroBaseline
+from meta_rl.baselines.task_critic import TaskCritic as TaskCritic
 from meta_rl.data.dataset import Dataset as Dataset
 from meta_rl.data.episodes import Ending as Ending
 from meta_rl.data.episodes import Episodes as Episodes
@@ -53,6 +54,7 @@ from meta_rl.policies.policy import Policy as Policy
 from meta_rl.policies.stage import Stage as Stage
 from meta_rl.processing.dice import DiceMAMLSampleProcessor as DiceMAMLSampleProcessor
 from meta_rl.processing.dice import DiceSampleProcessor as DiceSampleProcessor
+from meta_rl.processing.outer import WithOuterCritic as WithOuterCritic
 from meta_rl.processing.processors import MAMLSampleProcessor as MAMLSampleProcessor
 from meta_rl.processing.processors import SampleProcessor as SampleProcessor
 from meta_rl.runs.envs import make_env as make_env

@@ -17,6 +17,7 @@ from meta_rl.policies.policy import Policy
 from meta_rl.processing.processors import Processor
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.sampling.schedules import join_carries
+from meta_rl.shards.helpers import Helpers
 from meta_rl.shards.local import Shard, Shards
 from meta_rl.shards.remote import RayShards
 from meta_rl.sim.copies import Packed
@@ -53,6 +54,9 @@ class Trainer:
         max_steps: Stop after the iteration that reaches this many env steps.
         num_shards: Into how many shares the tasks are split within this process. It changes only
             rounding.
+        update_pieces: Into at least how many pieces each gradient is cut, for
+            [processes](performance.md#more-cores) to share, one for each of the `threads`. It
+            changes only rounding. With 1 there are no processes, and threads share large batches.
         ray_workers: Among how many [Ray actors](scaling.md) the tasks are split. It changes only
             rounding.
         ray_address: A cluster's `HOST:PORT`, or `local` for a private instance.
@@ -78,7 +82,9 @@ class Trainer:
         ray_workers: Natural = 0,
         ray_address: str = "local",
         worker_threads: Width = 1,
+        update_pieces: Width = 1,
     ) -> None:
+        self.update_pieces = update_pieces
         self.ray_workers, self.ray_address = ray_workers, ray_address
         self.worker_threads = worker_threads
         self.algo: Any = algo
@@ -222,7 +228,11 @@ class Trainer:
         tasks = self.sampler.num_tasks
         count = min(self.ray_workers or self.num_shards, tasks)
         if count == 1 and not self.ray_workers:
-            return Shards([Shard(self.sampler)])
+            pieces = self.update_pieces if self.runtime.device == "cpu" else 1
+            others = min(pieces, self.runtime.threads) - 1
+            return Shards(
+                [Shard(self.sampler, pieces=pieces, helpers=Helpers(others) if others else None)]
+            )
         shares = np.array_split(np.arange(tasks), count)
         samplers = [self.sampler.share(int(share[0]), len(share), self.policy) for share in shares]
         shards = [Shard(sampler, rank=rank) for rank, sampler in enumerate(samplers)]

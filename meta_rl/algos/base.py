@@ -47,6 +47,8 @@ class MAMLAlgo:
             in ANIL.
         adapt_params: Shell patterns for the names of the parameters that the inner step moves,
             such as `['*bias', log_std]`. None moves them all.
+        normalize_inner_gradient: Whether the inner gradient is scaled to length 1, so that the
+            step has the length α whatever the scale of the gradient.
         entropy_bonus: The weight of the adapted policy's entropy in the outer objective.
         name: A label, which ProMP's scripts give.
     """
@@ -65,6 +67,7 @@ class MAMLAlgo:
     first_order: bool = False
     adapt_layers: Literal["all", "last"] = "all"
     adapt_params: Names | None = None
+    normalize_inner_gradient: bool = False
     entropy_bonus: NonNegative = 0.0
     name: str | None = None
 
@@ -84,7 +87,9 @@ class MAMLAlgo:
         step_sizes, trained = self.inner_lr * torch.ones_like(policy.params), policy.trained_rule
         if trained and self.trainable_inner_step_size and trained.inner_lr == self.inner_lr:
             step_sizes = trained.step_sizes  # go on from a snapshot's learned ones
-        self.rule = InnerRule(self.inner_type, self.inner_lr, step_sizes, self._mask())
+        self.rule = InnerRule(
+            self.inner_type, self.inner_lr, step_sizes, self._mask(), self.normalize_inner_gradient
+        )
         if trained is None and not self.single_task:
             policy.set_rule(self.rule, trained=False)
         if isinstance(policy.network, ModuleNetwork) and self.second_order:

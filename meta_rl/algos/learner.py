@@ -76,7 +76,8 @@ class MAMLLearner:
 
     @_timed("Time-SampleProc")
     def process(self, shards: Shards, k: int) -> None:
-        for name, value in self.processor.process(shards).items():
+        process = self.processor.process if k < self.inner_steps else self.processor.process_last
+        for name, value in process(shards).items():
             self.figures[name if name in self.processor.columns else f"Step_{k}-{name}"] = value
 
     @_timed("Time-InnerStep")

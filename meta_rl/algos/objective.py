@@ -33,8 +33,9 @@ class Unrolled(Protocol):
     def loss(self, stages: list[Stage]) -> Tensor: ...
 
 
-class _Sent(NamedTuple):
+class _Problem(NamedTuple):
     algo: Unrolled
+    samples: Sequence[Processed]
 
 
 class Objective:
@@ -43,7 +44,7 @@ class Objective:
     def __init__(self, algo: Unrolled, shards: Shards) -> None:
         self.shards = shards
         self.figures: dict[str, Any] = {}  # what a step rule wants logged
-        shards.map(Shard.keep, _Sent(algo))
+        shards.map(_pose, algo)
         # The values at the first whole gradient, and at the latest other point that was asked for.
         self._known: dict[str, tuple[Tensor, float, Tensor]] = {}
 
@@ -57,7 +58,7 @@ class Objective:
         return float(loss), kl
 
     def gradient(self, params: Tensor, minibatch: Minibatch | None = None) -> Tensor:
-        remember = "first" not in self._known and (minibatch is None or minibatch.count == 1)
+        remember = "first" not in self._known and (minibatch is None or minibatch.whole)
         loss, gradient, *kl = self._mean(_gradient, minibatch, params, remember)
         if not loss.isfinite() or not gradient.isfinite().all():
             raise TrainingDiverged("the loss or its gradient")
@@ -65,26 +66,31 @@ class Objective:
             self._known["first"] = params.clone(), float(loss), kl[0]
         return gradient
 
-    def kl_hessian_product(self, params: Tensor, vector: Tensor) -> Tensor:
+    def kl_hessian_product(
+        self, params: Tensor, vector: Tensor, minibatch: Minibatch | None = None
+    ) -> Tensor:
         """∇²KL · vector for the last stage's KL, at the parameters that sampled it."""
-        return self._mean(_kl_hessian_product, None, params, vector)[0]
+        return self._mean(_kl_hessian_product, minibatch, params, vector)[0]
 
     def _mean(self, quantity: Quantity, minibatch: Minibatch | None, *args: Any) -> list[Tensor]:
         count, *sums = self.shards.sum(_shard_sum, minibatch, quantity, *args)
         return [torch.tensor(total / count) for total in sums]
 
 
-def _shard_sum(
-    shard: Shard, minibatch: Minibatch | None, quantity: Quantity, params: Tensor, *args: Any
-) -> Any:
-    algo = shard.kept(_Sent).algo
+def _pose(shard: Shard, algo: Unrolled) -> None:
+    shard.keep(_Problem(algo, shard.samples))
 
-    @torch.enable_grad()
-    def chunk(items: np.ndarray) -> tuple[Any, ...]:
-        sums = quantity(algo, shard, items, params.detach().requires_grad_(), *args)
-        return len(items), *(total.numpy(force=True) for total in sums)
 
-    return shard.sum_chunks(chunk, minibatch)
+def _shard_sum(shard: Shard, minibatch: Minibatch | None, *args: Any) -> Any:
+    return shard.sum_pieces(_piece, _Problem, shard.chunks(minibatch, shard.pieces), *args)
+
+
+@torch.enable_grad()
+def _piece(
+    problem: _Problem, items: np.ndarray, quantity: Quantity, params: Tensor, *args: Any
+) -> tuple[Any, ...]:
+    sums = quantity(*problem, items, params.detach().requires_grad_(), *args)
+    return len(items), *(total.numpy(force=True) for total in sums)
 
 
 @torch.no_grad()
@@ -92,35 +98,36 @@ def _kls(stages: list[Stage]) -> Tensor:
     return torch.stack([stage.kl.sum() for stage in stages])
 
 
-def _value(algo: Unrolled, shard: Shard, items: np.ndarray, params: Tensor) -> list[Tensor]:
-    stages = algo.unroll(params, shard.samples, items, exact=False)
+def _value(
+    algo: Unrolled, samples: Sequence[Processed], items: np.ndarray, params: Tensor
+) -> list[Tensor]:
+    stages = algo.unroll(params, samples, items, exact=False)
     return [algo.loss(stages).sum(), _kls(stages)]
 
 
 def _gradient(
-    algo: Unrolled, shard: Shard, items: np.ndarray, params: Tensor, with_kl: bool
+    algo: Unrolled, samples: Sequence[Processed], items: np.ndarray, params: Tensor, with_kl: bool
 ) -> list[Tensor]:
-    stages = algo.unroll(params, shard.samples, items, exact=True)
+    stages = algo.unroll(params, samples, items, exact=True)
     loss = algo.loss(stages).sum()
     return [loss, grad(loss, params)[0], *([_kls(stages)] if with_kl else [])]
 
 
 def _kl_hessian_product(
-    algo: Unrolled, shard: Shard, items: np.ndarray, params: Tensor, vector: Tensor
+    algo: Unrolled, samples: Sequence[Processed], items: np.ndarray, params: Tensor, vector: Tensor
 ) -> list[Tensor]:
     """Jᵀ F J v, with J the Jacobian of the inner steps and F the KL's Hessian after them.
 
     The Hessian has one more term, the KL's gradient times J's own derivative. That gradient is zero
     at the sampling parameters, so leaving the term out is exact and saves a third derivative.
     """
-    *inner, last = algo.unroll(params, shard.samples, items, exact=True)
+    *inner, last = algo.unroll(params, samples, items, exact=True)
     (_, rule), (tangent, rule_tangent) = algo.split(params.detach()), algo.split(vector)
     tangent = placed(tangent).expand_as(last.params)
     for stage in inner:  # J v, by differentiating θ − α ⊙ g along v
         assert stage.gradient is not None
         if not algo.first_order:
-            (curved,) = grad(stage.gradient, stage.params, tangent, retain_graph=True)
-            tangent = rule.step(tangent, curved)
+            tangent = tangent - placed(rule.step_sizes) * rule.direction_change(stage, tangent)
         if algo.trainable_inner_step_size:
             tangent = rule_tangent.step(tangent, stage.gradient.detach())
     (slope,) = grad(last.kl.sum(), last.params, create_graph=True)

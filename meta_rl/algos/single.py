@@ -7,7 +7,7 @@ from torch import Tensor
 from meta_rl.algos.maml import TRPOMAML
 from meta_rl.algos.promp import ProMP
 from meta_rl.algos.protocols import Named
-from meta_rl.algos.step_rules import NaturalStep, StepRule
+from meta_rl.algos.step_rules import StepRule
 from meta_rl.algos.steps import AdamMAML
 from meta_rl.policies import losses
 from meta_rl.policies.policy import Policy
@@ -101,12 +101,13 @@ class NPG(SingleTask, TRPOMAML):
         cg_damping: NonNegative = 0.1,
         entropy_bonus: NonNegative = 0.0,
         inner_lr: NonNegative = 0.1,
+        fisher_share: Decay = 1.0,
     ) -> None:
         super().__init__(**passed_on(locals()), num_inner_grad_steps=0)
 
     @property
     def step_rule(self) -> StepRule:
-        return NaturalStep(self.step_size, self.cg_iters, self.cg_damping)
+        return self._natural
 
 
 @documented
@@ -126,6 +127,7 @@ class TRPO(SingleTask, TRPOMAML):
         max_backtracks: Count = 10,
         entropy_bonus: NonNegative = 0.0,
         inner_lr: NonNegative = 0.1,
+        fisher_share: Decay = 1.0,
     ) -> None:
         super().__init__(**passed_on(locals()), num_inner_grad_steps=0)
 

@@ -42,11 +42,14 @@ class NaturalStep:
     step_size: float
     cg_iters: int
     cg_damping: float
+    share: float = 1.0  # of the samples, on which H is estimated
+    key: tuple[int, ...] = (0,)  # of the random stream that picks them
 
     def full_step(self, objective: Objective, params: Tensor) -> Tensor:
         """x √(2δ / xᵀHx), where H x = ∇L."""
+        some = objective.shards.some(self.key, self.share) if self.share < 1 else None
         x, curvature = conjugate_gradient(
-            lambda v: objective.kl_hessian_product(params, v) + self.cg_damping * v,
+            lambda v: objective.kl_hessian_product(params, v, some) + self.cg_damping * v,
             objective.gradient(params),
             self.cg_iters,
         )

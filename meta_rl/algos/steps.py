@@ -57,6 +57,8 @@ class TrustRegionMAML(MAMLAlgo):
         cg_damping: What is added to the diagonal of the KL's Hessian.
         backtrack_ratio: The factor by which the line search shortens the step.
         max_backtracks: How many steps the line search tries.
+        fisher_share: The share of the tasks on which the KL's Hessian is estimated, or with no
+            inner step of the steps. The gradient and the line search use them all.
     """
 
     _: KW_ONLY
@@ -65,13 +67,18 @@ class TrustRegionMAML(MAMLAlgo):
     cg_damping: NonNegative = 1e-5
     backtrack_ratio: Decay = 0.8
     max_backtracks: Count = 15
+    fisher_share: Decay = 1.0
 
     second_order = True  # for the KL's Hessian
 
     def natural_step(self, objective: Objective, params: Tensor) -> Tensor:
         """What the line search starts from, [meta-parameters]."""
-        rule = NaturalStep(self.step_size, self.cg_iters, self.cg_damping)
-        return rule.full_step(objective, params)
+        return self._natural.full_step(objective, params)
+
+    @property
+    def _natural(self) -> NaturalStep:
+        sampled = self.fisher_share, (self.seed, self.itr)
+        return NaturalStep(self.step_size, self.cg_iters, self.cg_damping, *sampled)
 
     @property
     def step_rule(self) -> StepRule:

@@ -1,6 +1,5 @@
 """A neural critic, as one more baseline."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -9,11 +8,12 @@ import torch
 from torch import Tensor
 
 from meta_rl.baselines.base import Baseline
+from meta_rl.data.samples import chunk_steps, in_chunks
 from meta_rl.policies.mlp import MLP
 from meta_rl.policies.normalizer import Normalizer
 from meta_rl.policies.pictures import coarse
 from meta_rl.policies.policy import Policy
-from meta_rl.shards.local import Minibatch, Shard, Shards
+from meta_rl.shards.local import Minibatch, Shard, Shards, minibatches
 from meta_rl.support.checks import Count, Positive, Sizes, checked
 from meta_rl.support.optim import Weights, value_and_gradient
 from meta_rl.support.seeding import next_seed, stream
@@ -35,6 +35,7 @@ class MLPBaseline(Baseline):
     """
 
     is_critic = True
+    extra_inputs = 0  # beyond the observation
 
     @checked
     def __init__(
@@ -46,7 +47,7 @@ class MLPBaseline(Baseline):
         critic_minibatches: Count = 16,
     ) -> None:
         self.policy, self.epochs, self.minibatches = policy, critic_epochs, critic_minibatches
-        size = self._seen(np.zeros((1, policy.obs_dim))).shape[1]
+        size = self._seen(np.zeros((1, policy.obs_dim))).shape[1] + self.extra_inputs
         self.network = MLP((size, *critic_sizes, 1))
         self.seed = next_seed("critic")
         params = self.network.initial(stream(self.seed), output_gain=0.0)
@@ -63,26 +64,29 @@ class MLPBaseline(Baseline):
         small = torch.cat([coarse(block.unflatten(1, policy.picture)) for block in pictures])
         return small / 255 if observations.dtype == np.uint8 else small
 
-    @torch.no_grad()
     def values(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
-        standard = self.network(self.weights.params, self._seen(observations))[:, 0].numpy()
+        return self._values(self._seen(observations))
+
+    @torch.no_grad()
+    def _values(self, inputs: Tensor) -> np.ndarray:
+        standard = self.network(self.weights.params, inputs)[:, 0].numpy()
         return self.scale.mean + self.scale.std * standard.astype(float)
 
     def fit_values(
         self, observations: np.ndarray, times: np.ndarray, targets: np.ndarray
     ) -> np.ndarray:
         self._rescale(Moments.of(targets))
-        inputs = self._inputs(observations, targets)
+        data = self._seen(observations), self._standard(targets)
         for _ in range(self.epochs * self.minibatches):
-            _, gradient = value_and_gradient(_error, self.weights.params, self.network, *inputs)
+            _, gradient = value_and_gradient(_error, self.weights.params, self.network, *data)
             self.weights.step(gradient / len(targets))
         return self.values(observations, times)
 
     def fit_shards(self, shards: Shards) -> None:
         self._rescale(shards.sum(_target_moments))
-        shards.map(self._prepare)
+        steps = shards.map(self._prepare)
         key = (self.seed, self.weights.adam.steps)
-        for minibatch in shards.epochs(key, self.epochs, self.minibatches):
+        for minibatch in minibatches(key, self.epochs, self.minibatches, steps):
             count, gradient = shards.sum(_gradient, self.weights.params, minibatch)
             self.weights.step(gradient / count)
 
@@ -95,14 +99,17 @@ class MLPBaseline(Baseline):
         params[-1] += (mean - self.scale.mean) / self.scale.std
         self.weights.params = params
 
-    def _inputs(self, observations: np.ndarray, targets: np.ndarray) -> tuple[Tensor, Tensor]:
-        standard = (targets - self.scale.mean) / self.scale.std
-        return self._seen(observations), self.policy.tensor(standard)
+    def _standard(self, targets: np.ndarray) -> Tensor:
+        return self.policy.tensor((targets - self.scale.mean) / self.scale.std)
 
-    def _prepare(self, shard: Shard) -> None:
-        samples = shard.latest
-        inputs = self._inputs(samples.episodes.observations, samples.targets["lambda_returns"])
-        shard.keep(_Regression(self.network, *inputs))
+    def _inputs(self, shard: Shard) -> Tensor:
+        """[steps, inputs] of the latest batch."""
+        return self._seen(shard.latest.episodes.observations)
+
+    def _prepare(self, shard: Shard) -> int:
+        targets = self._standard(shard.latest.targets["lambda_returns"])
+        shard.keep(_Regression(self.network, self._inputs(shard), targets))
+        return len(targets)
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"weights": self.weights.state_dict(), "scale": self.scale.state_dict()}
@@ -128,8 +135,10 @@ def _target_moments(shard: Shard) -> Moments:
 
 
 def _gradient(shard: Shard, params: Tensor, minibatch: Minibatch) -> Any:
-    network, inputs, targets = shard.kept(_Regression)
-    error = functools.partial(value_and_gradient, _error, params, network)
-    return shard.sum_chunks(
-        lambda steps: (len(steps), error(inputs[steps], targets[steps])[1]), minibatch
-    )
+    chunks = in_chunks(minibatch.items(shard.rank), chunk_steps(), shard.pieces)
+    return shard.sum_pieces(_piece, _Regression, chunks, params)
+
+
+def _piece(data: _Regression, steps: np.ndarray, params: Tensor) -> tuple[int, np.ndarray]:
+    chosen = data.inputs[steps], data.targets[steps]
+    return len(steps), value_and_gradient(_error, params, data.network, *chosen)[1]

@@ -17,6 +17,16 @@ def chunk_steps() -> int:
     return 4096 if get_device() == "cpu" else 2**17
 
 
+def in_chunks(items: np.ndarray, size: int, at_least: int = 1) -> list[np.ndarray]:
+    """Chunks of `size` items, or `at_least` nearly equal smaller ones if there are enough items.
+
+    A sum depends on how its terms are grouped, so chunks never depend on the number of threads.
+    """
+    if math.ceil(len(items) / size) < (count := min(at_least, len(items))):
+        return np.array_split(items, count)
+    return [items[i : i + size] for i in range(0, len(items), size)]
+
+
 @dataclass(eq=False)
 class Processed:
     """Episodes with the per-step `targets` [steps] that a processor worked out.
@@ -45,10 +55,9 @@ class Processed:
         """Step indices and their weights, both [tasks, steps]."""
         raise NotImplementedError
 
-    def chunks(self, items: np.ndarray | None = None) -> list[np.ndarray]:
+    def chunks(self, items: np.ndarray | None = None, at_least: int = 1) -> list[np.ndarray]:
         items = np.arange(self.num_items) if items is None else items
-        size = self.items_per_chunk
-        return [items[i : i + size] for i in range(0, len(items), size)]
+        return in_chunks(items, self.items_per_chunk, at_least)
 
     def _view(self, steps: slice) -> dict[str, Any]:
         episodes = self.episodes

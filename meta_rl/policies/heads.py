@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -19,10 +20,11 @@ from meta_rl.policies.mlp import MLP, Nonlinearity
 from meta_rl.policies.modules import ModuleNetwork, NetworkSource
 from meta_rl.policies.network import Network
 from meta_rl.policies.policy import Policy
-from meta_rl.support.checks import Count, Positive, Sizes, checked
+from meta_rl.support.checks import Count, Natural, Positive, Sizes, checked
 from meta_rl.support.docstrings import documented
 from meta_rl.support.errors import UserError
 
+ContextSize = Annotated[Natural, Field(le=1024)]
 MLP_DEFAULTS: dict[str, Any] = {
     "hidden_sizes": (32, 32),
     "hidden_nonlinearity": "tanh",
@@ -43,6 +45,9 @@ class NetworkPolicy(Policy):
             also takes an object.
         network_args: The class is called as `Class(observation_shape, outputs, **network_args)`.
         observation_shape: The shape in which the module gets an observation. None is flat.
+        context_size: The length of a parameter called `context`, which starts at zero and which
+            the network gets after each flat observation. With `adapt_params=[context]` this is
+            [CAVIA](algorithms.md#a-context).
     """
 
     @staticmethod
@@ -52,18 +57,25 @@ class NetworkPolicy(Policy):
         source: NetworkSource | None,
         arguments: Mapping[str, Any] | None,
         shape: Sizes | None,
+        context_size: int,
         **mlp: Any,
     ) -> Network:
+        if context_size and shape and len(shape) > 1:
+            raise UserError(
+                "context_size needs flat observations. For pictures, set context_size=0 and "
+                "adapt_params=null, or give your own network a parameter to adapt"
+            )
         if source is None:
             if arguments:
                 raise UserError("network_args need a network")
-            sizes = (inputs, *mlp["hidden_sizes"], outputs)
+            sizes = (inputs + context_size, *mlp["hidden_sizes"], outputs)
             return MLP(sizes, mlp["hidden_nonlinearity"], mlp.get("output_nonlinearity"))
         if idle := [name for name, value in mlp.items() if value != MLP_DEFAULTS[name]]:
             raise UserError(f"{idle[0]} is for the built-in MLP, and does not apply to a network")
         if shape and math.prod(shape) != inputs:
             raise UserError(f"observation_shape={shape} does not hold obs_dim={inputs} numbers")
-        return ModuleNetwork(source, arguments, tuple(shape or (inputs,)), outputs)
+        shape = shape if shape and not context_size else (inputs + context_size,)
+        return ModuleNetwork(source, arguments, tuple(shape), outputs)
 
 
 @documented
@@ -100,6 +112,7 @@ class GaussianMLPPolicy(NetworkPolicy):
         network: NetworkSource | None = None,
         network_args: dict[str, Any] | None = None,
         observation_shape: Sizes | None = None,
+        context_size: ContextSize = 0,
     ) -> None:
         if state_dependent_std and not learn_std:
             raise UserError("state_dependent_std needs learn_std")
@@ -109,6 +122,7 @@ class GaussianMLPPolicy(NetworkPolicy):
             network,
             network_args,
             observation_shape,
+            context_size,
             hidden_sizes=hidden_sizes,
             hidden_nonlinearity=hidden_nonlinearity,
             output_nonlinearity=output_nonlinearity,
@@ -118,6 +132,7 @@ class GaussianMLPPolicy(NetworkPolicy):
         self.learn_std, self.min_log_std = learn_std, math.log(min_std)
         self.state_dependent_std = state_dependent_std
         self.add_parameter("log_std", torch.full((action_dim,), math.log(init_std)))
+        self.add_context(context_size)
 
     def head(self, params: Tensor, inputs: Tensor) -> Distribution:
         weights, log_std = params.split([self.network.size, self.action_dim], -1)
@@ -154,6 +169,7 @@ class CategoricalMLPPolicy(NetworkPolicy):
         network: NetworkSource | None = None,
         network_args: dict[str, Any] | None = None,
         observation_shape: Sizes | None = None,
+        context_size: ContextSize = 0,
         choices: Sequence[Count] | None = None,
     ) -> None:
         if choices:
@@ -166,11 +182,13 @@ class CategoricalMLPPolicy(NetworkPolicy):
             network,
             network_args,
             observation_shape,
+            context_size,
             hidden_sizes=hidden_sizes,
             hidden_nonlinearity=hidden_nonlinearity,
             output_gain=output_gain,
         )
         super().__init__(obs_dim, action_dim, name, made, output_gain, meta_batch_size)
+        self.add_context(context_size)
 
     def head(self, params: Tensor, inputs: Tensor) -> Distribution:
         logits = self.network(params, inputs)

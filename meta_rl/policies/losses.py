@@ -29,10 +29,11 @@ def clipped(stage: Stage, eps: float) -> Tensor:
 def dice(stage: Stage) -> Tensor:
     """−⟨r̃ₜ exp(τₜ − stop(τₜ))⟩, τₜ = Σ_{j ≤ t} log π(aⱼ|sⱼ): unbiased in every derivative."""
     log_prob = stage.log_prob
-    score = log_prob - log_prob.detach()
+    # On a GPU, these sums and their derivatives would be added in a different order each time.
+    score, starts = (log_prob - log_prob.detach()).cpu(), stage.batch.starts.cpu()
     running = score.cumsum(-1)
-    tau = running - (running - score).gather(-1, stage.batch.starts)  # restart at each episode
-    return -stage.mean(stage.batch.adjusted_rewards * tau.exp())
+    tau = running - (running - score).gather(-1, starts)  # restart at each episode
+    return -stage.mean(stage.batch.adjusted_rewards * tau.to(log_prob).exp())
 
 
 INNER_LOSSES: dict[str, Loss] = {

@@ -14,7 +14,7 @@ from torch import Tensor
 from meta_rl.data.episodes import Arrays
 from meta_rl.data.samples import Processed
 from meta_rl.data.spaces import Space
-from meta_rl.policies.actor import Actor, Form, ListActor, TimeStep
+from meta_rl.policies.actor import Form, TimeStep
 from meta_rl.policies.distributions import Distribution, Gaussian
 from meta_rl.policies.inner import InnerRule
 from meta_rl.policies.modules import ModuleNetwork
@@ -45,6 +45,7 @@ class Policy(Portable):
 
     family: type[Distribution]
     choices: tuple[int, ...] | None = None  # the options of each, if an action is several choices
+    context_size = 0  # how many of the last parameters the network gets after each observation
     _untrained_rule: InnerRule | None = None
 
     def __init__(
@@ -78,7 +79,20 @@ class Policy(Portable):
 
     def distribution(self, params: Tensor, observations: Tensor) -> Distribution:
         """params [tasks or 1, params], observations [tasks, n, obs] -> actions [tasks, n, ...]"""
+        if self.context_size:
+            return self._in_context(params, params[:, -self.context_size :], observations)
         return self.head(params, self.normalized(observations))
+
+    def add_context(self, size: int) -> None:
+        """It comes last, after every other parameter."""
+        if size:
+            self.context_size = size
+            self.add_parameter("context", torch.zeros(size))
+
+    def _in_context(self, params: Tensor, context: Tensor, observations: Tensor) -> Distribution:
+        inputs = self.normalized(observations)
+        repeated = context.unsqueeze(1).expand(*inputs.shape[:2], -1)
+        return self.head(params[:, : -self.context_size], torch.cat([inputs, repeated], -1))
 
     def head(self, params: Tensor, inputs: Tensor) -> Distribution:
         """The same, from normalised observations."""
@@ -138,15 +152,19 @@ class Policy(Portable):
     ) -> tuple[np.ndarray, Arrays, Any]:
         return *self.act(step.observations, noise), state
 
+    def acting_params(self, tasks: int) -> Tensor:
+        """[tasks or 1, params]"""
+        if self.adapted is not None and len(self.adapted) != tasks:
+            raise UserError(
+                f"the policy is adapted to {len(self.adapted)} tasks, not {tasks}; "
+                "call switch_to_pre_update() first"
+            )
+        return self.params[None] if self.adapted is None else self.adapted
+
     @torch.no_grad()
     def act(self, observations: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Arrays]:
         """Actions and their distribution, from observations [tasks, n, obs] and noise like it."""
-        if self.adapted is not None and len(self.adapted) != len(observations):
-            raise UserError(
-                f"the policy is adapted to {len(self.adapted)} tasks, not {len(observations)}; "
-                "call switch_to_pre_update() first"
-            )
-        params = self.params[None] if self.adapted is None else self.adapted
+        params = self.acting_params(len(observations))
         found = self.distribution(placed(params), placed(self.tensor(observations)))
         policy = self.family(*(field.cpu() for field in found))
         infos = {key: value.expand(noise.shape).numpy() for key, value in policy._asdict().items()}
@@ -195,9 +213,12 @@ class Policy(Portable):
         """Some of `samples`, seen through params [tasks or 1, params]."""
         batch = Batch.of(samples, items, self.family, params.dtype)
         params = placed(params).expand(len(batch.weights), -1)
-        return Stage(
-            params, self.distribution(params, batch.observations), batch, None, self.shapes
-        )
+        if not self.context_size:
+            found = self.distribution(params, batch.observations)
+            return Stage(params, found, batch, None, self.shapes)
+        context = params[:, -self.context_size :]
+        found = self._in_context(params, context, batch.observations)
+        return Stage(params, found, batch, None, self.shapes, context)
 
     def adapt(self, samples: Processed, rule: InnerRule) -> None:
         """Takes one inner step on each task, from wherever that task stands."""
@@ -284,8 +305,3 @@ _OPTIONAL_PARTS: dict[str, Any] = {
     "obs_normalizer": Normalizer,
     "reward_normalizer": Normalizer,
 }
-
-
-def as_actor(policy: Any) -> Actor:
-    """The policy itself, unless it has a `get_actions` of its own to go through."""
-    return policy if type(policy).get_actions is Policy.get_actions else ListActor(policy)

@@ -72,8 +72,10 @@ class Stage:
         params: Each task's flat parameters, [tasks, params].
         policy: The distribution that they give for each step's action.
         batch: The steps, as tensors [tasks, steps, ...].
-        gradient: That of the inner loss, [tasks, params], where an inner step follows.
+        gradient: That of the inner loss, [tasks, params], where an inner step follows. If the
+            step moves only the policy's context, it is zero elsewhere.
         shapes: The name and shape of each parameter, in the flat vector's order.
+        context: The end of `params` that is the policy's context, [tasks, context_size], if any.
     """
 
     params: Tensor
@@ -81,6 +83,7 @@ class Stage:
     batch: Batch
     gradient: Tensor | None = None
     shapes: Shapes = field(default_factory=dict)
+    context: Tensor | None = None
 
     def mean(self, values: Tensor) -> Tensor:
         """⟨values⟩ over each task's real steps: [tasks, steps] -> [tasks]."""

@@ -64,6 +64,10 @@ class Processor:
     def process(self, shards: Shards) -> logger.Figures:
         raise NotImplementedError
 
+    def process_last(self, shards: Shards) -> logger.Figures:
+        """For the batch after the last inner step, which only the outer step learns from."""
+        return self.process(shards)
+
     def process_samples(
         self,
         paths: Mapping[int, Sequence[PathDict]] | Sequence[PathDict],
@@ -168,7 +172,7 @@ class SampleProcessor(Processor):
         shards.map(self._standardize, advantages)
         if self._baseline.is_critic:
             self._baseline.fit_shards(shards)
-        return figures | {"ExplainedVariance": 1 - advantages.std**2 / (returns.std**2 + 1e-8)}
+        return figures | explained_variance(advantages, returns)
 
     def _add_advantages(self, shard: Shard) -> tuple[Moments, Moments]:
         episodes, targets = shard.latest.episodes, shard.latest.targets
@@ -189,6 +193,10 @@ class SampleProcessor(Processor):
             linear = LinearSketchBaseline() if pictures else LinearFeatureBaseline()
             return MAMLSampleProcessor(linear, *settings)
         return MAMLSampleProcessor(self.baseline, *settings, bootstrap=self.bootstrap)
+
+
+def explained_variance(errors: Moments, returns: Moments) -> logger.Figures:
+    return {"ExplainedVariance": 1 - errors.std**2 / (returns.std**2 + 1e-8)}
 
 
 def _return_moments(shard: Shard) -> Moments:

@@ -21,7 +21,7 @@ from meta_rl.support.seeding import first_seed
 RECORD = "trained.json"
 # These say how long and where a run trains, and not what it learns.
 RESUME_KEYS = {"n_itr", "max_steps", "threads", "num_shards", "parallel", "envs_per_task"}
-RESUME_KEYS |= {"ray_workers", "ray_address", "worker_threads", "device"}
+RESUME_KEYS |= {"ray_workers", "ray_address", "worker_threads", "device", "update_pieces"}
 # These set a first state, which the checkpoint has replaced.
 START_KEYS = {"seed", "normalize_obs", "normalize_reward", "obs_alpha", "reward_alpha"}
 START_KEYS |= {"init_std", "output_gain", "init_inner_kl_penalty", "init_outer_kl_penalty"}

@@ -9,6 +9,7 @@ from gymnasium.spaces import MultiBinary, MultiDiscrete
 from meta_rl.algos.method import Method
 from meta_rl.baselines.base import Baseline
 from meta_rl.baselines.linear import LinearFeatureBaseline
+from meta_rl.baselines.task_critic import TaskCritic
 from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env, has_tasks, space_sizes
 from meta_rl.data.files import read_dataset
@@ -16,6 +17,7 @@ from meta_rl.data.spaces import choices, picture_shape
 from meta_rl.policies.heads import MLP_DEFAULTS, GaussianMLPPolicy
 from meta_rl.policies.policy import Policy
 from meta_rl.processing.dice import DiceMAMLSampleProcessor
+from meta_rl.processing.outer import WithOuterCritic
 from meta_rl.processing.processors import MAMLSampleProcessor, Processor, SampleProcessor
 from meta_rl.runs import catalog, notices
 from meta_rl.runs.builder import Builder, Parameters, keys_of
@@ -57,6 +59,8 @@ class RunKeys:
             observations), `LinearTimeBaseline` (the default with DiCE), `ZeroBaseline`, the
             critic `MLPBaseline`, or `module:Class`.
         return_baseline: The baseline for the outer loss of `vpg-dice` and `trpo-dice`.
+        outer_critic: Whether the outer step takes its advantages from
+            [a critic](algorithms.md#a-critic-for-the-outer-step), in place of the `baseline`.
         seed: The seed of every random stream.
         threads: How many cores to use. None is all of them. It does not change the result.
         device: Where [the policy and its update](performance.md#gpu) are computed.
@@ -81,6 +85,7 @@ class RunKeys:
     method: str | None = None
     baseline: str | None = None
     return_baseline: str | None = None
+    outer_critic: bool = False
     seed: Natural = 1
     threads: Width | None = None
     device: Device = "cpu"
@@ -95,7 +100,7 @@ class RunKeys:
 
 def all_keys() -> Parameters:
     """The keys of every built-in part."""
-    parts = [*PARTS, *catalog.BASELINES.values()]
+    parts = [*PARTS, TaskCritic, *catalog.BASELINES.values()]
     parts += [named.algorithm for named in catalog.ALGORITHMS.values()]
     parts += [part for method in catalog.METHODS.values() for part in (method, *method.parts)]
     keys = {name: parameter for part in parts for name, parameter in keys_of(part).items()}
@@ -148,6 +153,11 @@ class Experiment(Builder):
         self._given["max_path_length"] = self.settings["max_path_length"] = sampler.max_path_length
         algo = self.build(algorithm, policy=policy)
         processor = self.method.processor(self, self._processor(algo, env), env)
+        if algo.single_task:
+            del self.settings["outer_critic"]
+        elif keys.outer_critic:
+            critic = self.build(TaskCritic, policy=policy, env=env)
+            processor = WithOuterCritic(processor, critic)
         self.unfit |= {"num_inner_grad_steps"} if algo.single_task else set()
         trainer = self.build(
             Trainer, algo=algo, env=env, sampler=sampler, sample_processor=processor, policy=policy

@@ -5,13 +5,14 @@ Each launcher takes `prepare(name)`, which gives a folder to resume and its over
 """
 
 import json
+import math
 import pickle
 import re
-import shutil
 import sys
 import tempfile
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from pathlib import Path
@@ -22,10 +23,12 @@ import joblib
 
 from meta_rl.runs.config import Values, read_file
 from meta_rl.runs.run import Run
-from meta_rl.shards.connection import PATIENCE, check_room, connected
-from meta_rl.shards.files import Files, move_in, read_folder, write_folder
+from meta_rl.shards.connection import PATIENCE, connected, room, wait_for_room
+from meta_rl.shards.files import Files, read_folder, write_folder
+from meta_rl.shards.worker import stream_files
 from meta_rl.support.errors import EnvError, TrainingDiverged, UserError
 from meta_rl.support.processes import new_worker
+from meta_rl.trainer import MAX_LOSSES
 
 Prepare = Callable[[str], tuple[Path, Values]]
 Outcomes = Generator[tuple[str, str | None], None, None]
@@ -72,36 +75,51 @@ def _train(folder: Path, keys: Values, classes: bytes) -> None:
 
 
 def on_cluster(
-    names: Sequence[str], prepare: Prepare, threads: int | None, address: str, files: Files
+    names: Sequence[str],
+    prepare: Prepare,
+    threads: int | None,
+    address: str,
+    files: Files,
+    gpus: int = 0,
 ) -> Outcomes:
     """Each run's folder travels to a node, and comes back now and then and at the end."""
-    waiting, threads = list(names), threads or 1
+    waiting, threads, lost = list(names), threads or 1, Counter[str]()
     live: dict[Any, tuple[str, Path]] = {}
     with connected(address, max(joblib.cpu_count(), threads)) as ray:
-        jobs = check_room(ray, 1, threads)
         # With max_calls=1 each run has a fresh process, and with no retries it is resumed by us.
-        train = ray.remote(num_cpus=threads, max_calls=1, max_retries=0)(_train_away)
-        patience: int | None = PATIENCE
+        sizes = {"num_cpus": threads, "num_gpus": gpus}
+        train = ray.remote(**sizes, max_calls=1, max_retries=0)(stream_files)
+        deadline: float | None = None  # for the first run to be placed
         while waiting or live:
-            while waiting and len(live) < jobs:
+            wait_for_room(ray, 1, threads, gpus)
+            while waiting and len(live) < room(ray, threads, gpus):  # nodes come and go
                 folder, keys = prepare(name := waiting.pop(0))
-                order = files, read_folder(folder), {"threads": threads} | keys
-                live[train.remote(*order, _script_classes(folder))] = name, folder
-            ready, _ = ray.wait(list(live), timeout=patience)
+                args = read_folder(folder), {"threads": threads} | keys, _script_classes(folder)
+                live[train.remote(files, pickle.dumps((_train_away, args)))] = name, folder
+            deadline = deadline or time.monotonic() + PATIENCE
+            ready, _ = ray.wait(list(live), timeout=1)
             if not ready:
-                raise UserError(f"the cluster started no run in {PATIENCE} s: its cores are busy")
-            (stream,), patience = ready, None
+                if time.monotonic() > deadline:
+                    raise UserError(
+                        f"the cluster started no run in {PATIENCE} s: its cores are busy"
+                    )
+                continue
+            (stream,), deadline = ready, math.inf
+            name, folder = live[stream]
             try:
-                write_folder(live[stream][1], ray.get(next(stream)))
+                write_folder(folder, ray.get(next(stream)))
             except StopIteration:
                 yield live.pop(stream)[0], None
             except ray.exceptions.RayError as error:
-                yield live.pop(stream)[0], _described(getattr(error, "cause", error))
+                del live[stream]
+                lost[name] += 1
+                if isinstance(error, ray.exceptions.RayTaskError) or lost[name] == MAX_LOSSES:
+                    yield name, _described(getattr(error, "cause", error))
+                else:  # its process or its node has gone, so it goes on from what came back
+                    waiting.insert(0, name)
 
 
-def _train_away(files: Files, stored: Files, keys: Values, classes: bytes) -> Iterator[Files]:
-    yield {}  # it has been placed
-    home = move_in(files)
+def _train_away(home: Path, stored: Files, keys: Values, classes: bytes) -> Iterator[Files]:
     vars(sys.modules["__main__"]).update(pickle.loads(classes))
     folder = Path(tempfile.mkdtemp(dir=home))
     write_folder(folder, stored)
@@ -119,4 +137,3 @@ def _train_away(files: Files, stored: Files, keys: Values, classes: bytes) -> It
                 synced = time.monotonic()
     finally:
         yield news()  # a failed run's log comes back too
-        shutil.rmtree(home)

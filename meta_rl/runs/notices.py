@@ -13,6 +13,10 @@ IDLE: dict[tuple[str, ...], tuple[str, Callable[[Values], object]]] = {
     ("snapshot_gap",): ("in this snapshot_mode", lambda s: "gap" not in s["snapshot_mode"]),
     ("eval_tasks",): ("without eval_every", lambda s: not s["eval_every"]),
     ("num_shards",): ("with ray_workers", lambda s: s["ray_workers"]),
+    ("update_pieces",): (
+        "with ray_workers, num_shards or a GPU",
+        lambda s: s["ray_workers"] or s["num_shards"] > 1 or s["device"] != "cpu",
+    ),
     ("target_inner_step",): (
         "without adaptive_inner_kl_penalty",
         lambda s: not s["adaptive_inner_kl_penalty"],

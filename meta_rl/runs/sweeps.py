@@ -202,7 +202,8 @@ class Sweep:
         self.out.mkdir(parents=True, exist_ok=True)
         work, failed = (list(self.unfinished), self._prepare, self.threads), set()
         if ray and self.unfinished:
-            outcomes = launchers.on_cluster(*work, ray, users_files(self.models))
+            gpus = any(self._configs[name].values["device"] == "cuda" for name in self.unfinished)
+            outcomes = launchers.on_cluster(*work, ray, users_files(self.models), int(gpus))
         else:
             outcomes = launchers.on_this_machine(*work)
         with locked(self.out), contextlib.closing(outcomes):

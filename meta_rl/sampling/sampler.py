@@ -19,8 +19,9 @@ from meta_rl.data.env_facts import (
 )
 from meta_rl.data.episodes import Arrays, Ending, Episodes
 from meta_rl.data.spaces import choices
+from meta_rl.policies.acting import as_actor
 from meta_rl.policies.normalizer import Normalizer
-from meta_rl.policies.policy import Policy, as_actor
+from meta_rl.policies.policy import Policy
 from meta_rl.sampling.collector import Collector
 from meta_rl.sampling.schedules import FixedSteps, Schedule, WholeEpisodes
 from meta_rl.sampling.tasks import TaskSource

@@ -10,6 +10,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
@@ -126,9 +127,18 @@ def _join(stack: contextlib.ExitStack, address: str) -> Any:
     return ray
 
 
-def check_room(ray: Any, count: int, cpus: int) -> int:
-    """How many workers of `cpus` cores the cluster has room for, if that is at least `count`."""
-    nodes = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-    if (room := sum(int(cores // cpus) for cores in nodes)) < count:
-        raise UserError(f"the cluster can place {room} workers of {cpus} cores each, not {count}")
-    return room
+def room(ray: Any, cpus: int, gpus: int = 0) -> int:
+    """How many workers of that size the nodes that are alive now could hold."""
+    needs = {"CPU": cpus, "GPU": gpus}
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return sum(int(min(has.get(k, 0) // n for k, n in needs.items() if n)) for has in nodes)
+
+
+def wait_for_room(ray: Any, count: int, cpus: int, gpus: int = 0) -> None:
+    """Refuses a cluster without room for `count` workers, once late nodes have had time to join."""
+    deadline = time.monotonic() + PATIENCE
+    while (found := room(ray, cpus, gpus)) < count:
+        if time.monotonic() > deadline:
+            size = f"{cpus} cores{' and a GPU' if gpus else ''}"
+            raise UserError(f"the cluster can place {found} workers of {size} each, not {count}")
+        time.sleep(0.2)

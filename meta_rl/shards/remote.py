@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 import torch
 
-from meta_rl.shards.connection import PATIENCE, check_room, connected
+from meta_rl.shards.connection import PATIENCE, connected, room, wait_for_room
 from meta_rl.shards.files import users_files
 from meta_rl.shards.local import Shard, Shards
 from meta_rl.shards.worker import Worker
@@ -27,23 +27,43 @@ class RayShards(Shards):
         self.actors: dict[int, Any] = {}
         with contextlib.ExitStack() as stack:
             self.ray = stack.enter_context(connected(address, len(shards) * threads))
-            check_room(self.ray, len(shards), threads)
+            wait_for_room(self.ray, len(shards), threads)
             stack.callback(self._stop_workers)
             self._start_workers(range(len(shards)))
+            self.without_shard = list(range(len(shards)))
             self.stack = stack.pop_all()
 
     def _start_workers(self, ranks: Sequence[int]) -> None:
-        kind, files = self.ray.remote(num_cpus=self.threads)(Worker), users_files()
-        self.actors |= {rank: kind.remote(files) for rank in ranks}
-        waiting = [self.actors[rank].__ray_ready__.remote() for rank in ranks]
-        while waiting:  # an actor that does not fit would wait for ever
-            placed, waiting = self.ray.wait(waiting, timeout=PATIENCE)
-            if not placed:
-                raise UserError(
-                    f"the cluster did not place {len(waiting)} of {len(self.shards)} workers in "
-                    f"{PATIENCE} s: its cores are busy"
-                )
+        if unplaced := self._place(ranks, self.threads):
+            raise UserError(
+                f"the cluster did not place {len(unplaced)} of {len(self.shards)} workers in "
+                f"{PATIENCE} s: its cores are busy"
+            )
+
+    def _replace_workers(self, ranks: Sequence[int]) -> str:
+        """If their cores have gone, the new ones share the others'. That changes no number."""
+        self._stop_workers(ranks)
+        fits = room(self.ray, self.threads) >= len(self.shards)
+        homeless = self._place(ranks, self.threads) if fits else ranks
+        if homeless and self._place(homeless, 0):
+            raise UserError(f"the cluster started no new worker in {PATIENCE} s")
         self.without_shard = list(ranks)
+        said = f"lost and replaced worker {', '.join(map(str, ranks))}"
+        return f"{said}, on cores that other workers use too" if homeless else said
+
+    def _place(self, ranks: Sequence[int], cpus: int) -> list[int]:
+        """Returns the ranks for which there was no room."""
+        spread = "DEFAULT" if cpus else "SPREAD"
+        kind = self.ray.remote(num_cpus=cpus, scheduling_strategy=spread)(Worker)
+        files = users_files()
+        self.actors |= {rank: kind.remote(files) for rank in ranks}
+        waiting = {self.actors[rank].__ray_ready__.remote(): rank for rank in ranks}
+        # An actor that does not fit would wait for ever.
+        while waiting and (placed := self.ray.wait(list(waiting), timeout=PATIENCE)[0]):
+            del waiting[placed[0]]
+        for rank in waiting.values():
+            self.ray.kill(self.actors[rank])
+        return list(waiting.values())
 
     def map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
         if self.without_shard:
@@ -66,9 +86,7 @@ class RayShards(Shards):
             except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError):
                 lost.append(rank)
         if lost:
-            self._stop_workers(lost)
-            self._start_workers(lost)
-            raise WorkerLost(f"lost and replaced worker {', '.join(map(str, lost))}")
+            raise WorkerLost(self._replace_workers(lost))
         self.traffic += sum(map(len, [*orders.values(), *answers]))
         return [pickle.loads(answer) for answer in answers]
 

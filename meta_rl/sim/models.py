@@ -98,5 +98,7 @@ class Camera:
 
 def _graphics() -> Any:
     """MuJoCo's default needs a screen, and without one it may end the whole process."""
+    if (named := os.environ.get("MUJOCO_GL")) in ("osmesa", "egl"):  # perhaps after its import
+        return importlib.import_module(f"mujoco.{named}")
     chosen = os.environ.keys() & {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"}
     return mujoco if chosen or sys.platform != "linux" else importlib.import_module("mujoco.osmesa")

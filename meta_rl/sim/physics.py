@@ -1,6 +1,7 @@
 """Task families on `mujoco.batch`: one call advances every live simulation."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -28,12 +29,19 @@ VELOCITIES = "forward_vel", "lateral_vel"  # our own infos
 class Sims:
     """Some simulations of a batch. `sim.qpos` is that MjData field as first read, [n, ...]."""
 
-    def __init__(self, batch: Batch, ids: np.ndarray) -> None:
+    def __init__(self, batch: "Batch | _Views", ids: np.ndarray) -> None:
         self._batch, self._ids = batch, ids
 
     def __getattr__(self, field: str) -> np.ndarray:
         values = vars(self)[field] = self._batch.bind(field)[self._ids]
         return values
+
+
+class _Views:
+    """A batch's live arrays, each looked up only once."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.bind = functools.cache(batch.bind)
 
 
 class MujocoFamily(Family):
@@ -229,6 +237,7 @@ class _MujocoBatch(FamilyBatch):
     def __init__(self, family: MujocoFamily, size: int, threads: int) -> None:
         super().__init__(family, size)
         self.sims = Batch(family.model, size, min(threads, size))
+        self.views = _Views(self.sims)
         # A derived field is filled only by calls made after it was first read, so read them now.
         self.positions = family.position(Sims(self.sims, np.arange(size))).copy()
         self.observations = family.observe(Sims(self.sims, np.arange(size)))
@@ -259,14 +268,14 @@ class _MujocoBatch(FamilyBatch):
 
     @quiet_mujoco()
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
-        family, sim = self.family, Sims(self.sims, ids)
-        self.sims.ctrl[ids] = actions
+        family, sim = self.family, Sims(self.views, ids)
+        self.views.bind("ctrl")[ids] = actions
         with contextlib.suppress(SimulationError):  # `status` says which ones failed
             self.sims.step(ids, family.frame_skip)
         positions, observations = family.position(sim), family.observe(sim)
         velocity = (positions - self.positions[ids]) / family.dt
         terms = family.reward_terms(sim, velocity, actions, self.tasks_of(ids))
-        terms = {key: np.broadcast_to(value, len(ids)) for key, value in terms.items()}
+        terms = {key: np.full(len(ids), value) for key, value in terms.items()}
         rewards = sum(terms.values(), np.zeros(len(ids)))
         ours = dict(zip(VELOCITIES, velocity.T, strict=False))
         ours |= success_info(family.succeeded(sim, self.tasks_of(ids)), len(ids))

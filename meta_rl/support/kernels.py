@@ -21,7 +21,8 @@ class _MatMul(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        (grad,), (a, b), (need_a, need_b) = grads, ctx.saved_tensors, ctx.needs_input_grad
+        (grad,), (a, b) = grads, ctx.saved_tensors
+        need_a, need_b = (_is_wanted(node) for node, _ in ctx.next_functions)
         grad_a = None
         if need_a:  # laid out like `a`, since adding to a transposed tensor is slow
             grad_a = matmul(grad, b.mT) if a.stride(-1) == 1 else matmul(b, grad.mT).mT
@@ -38,6 +39,12 @@ class _Tanh(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Tensor:
         return torch.ops.aten.tanh_backward(grads[0], ctx.saved_tensors[0])  # grad · (1 − y²)
+
+
+def _is_wanted(node: Any) -> bool:
+    """Whether this backward pass goes on to `node`. `needs_input_grad` says only that one might."""
+    is_leaf = hasattr(node, "variable")  # about which torch cannot be asked
+    return node is not None and (is_leaf or torch._C._will_engine_execute_node(node))
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import META_ALGORITHMS, build, flat, sample_stages
+from helpers import CONTEXT, META_ALGORITHMS, build, flat, sample_stages
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,6 +23,8 @@ OPTIONS = {
     "discrete": {"env": "TabularMDPEnv", "entropy_bonus": 0.1},
     "module": {"network": "networks:Skip", "trainable_inner_step_size": True},
     "patterns": {"adapt_params": ["*bias", "log_std"], "state_dependent_std": True},
+    "fixed length": {"normalize_inner_gradient": True, "adapt_layers": "last"},
+    "context": CONTEXT | {"trainable_inner_step_size": True, "num_inner_grad_steps": 2},
     "ragged": {"env": "helpers:LineEnv", "normalization_scale": 2},
 }
 
@@ -99,6 +101,21 @@ def test_natural_step_against_a_dense_solve():
     algo, _, objective = objective_of(algo="maml-trpo", cg_iters=200, cg_damping=0.1)
     point, eye = algo.meta_params, torch.eye(len(algo.meta_params))
     hessian = torch.stack([objective.kl_hessian_product(point, row) for row in eye]) + 0.1 * eye
+    x = torch.linalg.solve(hessian, objective.gradient(point))
+    expected = x * (2 * algo.step_size / (x @ hessian @ x)).sqrt()
+    torch.testing.assert_close(algo.natural_step(objective, point), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("name", "share", "taken"), [("maml-trpo", 0.3, 2), ("npg", 0.25, 18)])
+def test_a_sampled_fisher_is_that_of_the_chosen_items(name, share, taken):
+    keys = {"cg_iters": 200, "cg_damping": 0.1, "fisher_share": share}
+    algo, stages, objective = objective_of(algo=name, **keys)
+    items = objective.shards.some((algo.seed, algo.itr), share).items(0)
+    assert len(items) == taken
+    point = algo.meta_params
+    hessian = torch.autograd.functional.hessian(
+        lambda p: algo.unroll(p, stages, items, exact=True)[-1].kl.sum() / taken, point
+    ) + 0.1 * torch.eye(len(point))
     x = torch.linalg.solve(hessian, objective.gradient(point))
     expected = x * (2 * algo.step_size / (x @ hessian @ x)).sqrt()
     torch.testing.assert_close(algo.natural_step(objective, point), expected, atol=1e-4, rtol=0)

@@ -51,6 +51,7 @@ def test_train_then_test(command):
         "progress.csv",
         "params.pkl",
         "checkpoint.pt",
+        "trained.json",
     }
     assert {path.name for path in folder.iterdir()} - {".lock"} == names
     columns = {

@@ -6,10 +6,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import build, make_tester, sample_stages
+from helpers import CONTEXT, build, make_tester, sample_stages, trained
 
 import meta_rl
 from meta_rl import GaussianMLPPolicy
+from meta_rl.policies.acting import QuickActor
 
 
 @pytest.mark.parametrize(
@@ -72,3 +73,14 @@ def test_torchs_transforms_see_through_a_policy():
     close(torch.vmap(mean, (None, 0))(policy.params, x[:, None])[:, 0], expected)
     with torch.no_grad():
         close(torch.export.export(Acting(), (0 * x,)).module()(x), expected)
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, CONTEXT | {"hidden_nonlinearity": "relu"}, {"min_std": 2.0, "hidden_sizes": []}]
+)
+def test_the_quick_actor_gives_the_policys_own_bits(keys, monkeypatch):
+    keys = keys | {"env": "HalfCheetahRandDirecEnv", "normalize_obs": True}
+    assert QuickActor.suits(build(**keys).policy)
+    quick = trained(**keys)
+    monkeypatch.setattr(QuickActor, "suits", lambda policy: False)
+    np.testing.assert_equal(trained(**keys), quick)

@@ -147,7 +147,8 @@ def test_every_algorithm_fits_every_preset(preset, monkeypatch):
     )
     monkeypatch.setattr(experiment, "make_env", lambda *_: env)  # compiling a model takes a while
     expert = [f"expert={GAIL['expert']}", "env=FreePointEnv"] if preset == "gail" else []
-    for algo in catalog.ALGORITHMS if has_tasks(env) else SINGLE_TASK:
+    adapts = has_tasks(env) and preset not in ("blind", "oracle")  # their critic cannot adapt
+    for algo in catalog.ALGORITHMS if adapts else SINGLE_TASK:
         assert settings(preset, f"algo={algo}", *expert)["algo"] == algo
 
 

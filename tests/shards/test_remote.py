@@ -3,12 +3,14 @@
 import contextlib
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import GAIL, ONE, build, command, timeless, trained
+import torch
+from helpers import CAVIA, GAIL, ONE, build, command, timeless, trained
 
 from meta_rl import Run, Sweep, UserError, logger
 from meta_rl.runs import sweeps
@@ -56,19 +58,26 @@ class Algo(meta_rl.ProMP):
 """
 
 
+NODE = {"num_cpus": 2, "object_store_memory": 2**27}
+
+
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
+def cluster(tmp_path_factory):
     with connection.confined(tmp_path_factory.mktemp("home")):
         from ray.cluster_utils import Cluster
 
-        node = {"num_cpus": 2, "object_store_memory": 2**27}
-        cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
+        cluster = Cluster(True, head_node_args=NODE | {"include_dashboard": False})
         try:
-            cluster.add_node(**node)
+            cluster.add_node(**NODE)
             assert cluster.address.startswith("127.0.0.1:")
-            yield cluster.address
+            yield cluster
         finally:
             cluster.shutdown()
+
+
+@pytest.fixture
+def address(cluster):
+    return cluster.address
 
 
 def vanishing(*models):
@@ -89,6 +98,7 @@ def test_workers_give_a_local_runs_samples_and_update(workers, address, float64)
     body = {"env": "HalfCheetahRandDirecEnv", "max_path_length": 10, "normalize_obs": True}
     cases = [{"num_minibatches": 2}, {"algo": "maml-trpo", "cg_damping": 0.1}, {"algo": "dice"}]
     cases += [{"network": "networks:Skip", "trainable_inner_step_size": True}]
+    cases += [CAVIA | {"num_minibatches": 2}, cases[1] | {"fisher_share": 0.5}]
     cases += [{"env": "helpers:heavy_hopper"}, GAIL | {"env": "helpers:FallingPoint"}]
     cases = [body | case for case in cases] + [ONE | {"env": "Hopper-v5", "num_minibatches": 2}]
     with contextlib.closing(build(ray_workers=workers, ray_address=address).make_shards()) as team:
@@ -168,7 +178,34 @@ def test_a_sweep_comes_back_from_the_cluster(address, module, monkeypatch):
     assert "not finite" in Path("out", bad["run"], "log.txt").read_text()
 
 
+def test_a_run_outlives_a_node_of_a_full_cluster(cluster):
+    expected, extra = trained(num_shards=3)[0], [cluster.add_node(**NODE)]
+    keys = {"ray_workers": 3, "worker_threads": 2, "ray_address": cluster.address}
+    run = Run.create("tiny.json", keys)
+    run.train(lambda row: extra and cluster.remove_node(extra.pop()))
+    assert "cores that other workers use too" in (run.folder / "log.txt").read_text()
+    np.testing.assert_array_equal(run.trainer.policy.params, expected)
+
+
+def test_a_sweep_sends_a_lost_run_again(address, module):
+    module(CASUALTIES.format(folder=str(Path.cwd()), driver=os.getpid()))
+    (row,) = Sweep("tiny.json", {"env": ["mine:Goal"]}, "out").run(ray=address)
+    assert row["status"] == "finished" and Path("sampling").exists()
+    found = Run.open(f"out/{row['run']}").trainer.policy.params
+    np.testing.assert_array_equal(found, trained(env="mine:Goal")[0])
+
+
+def test_what_ray_starts_imports_no_torch():
+    code = "import sys, meta_rl.shards.worker; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_a_cluster_without_room_says_so(address, monkeypatch):
+    monkeypatch.setattr(connection, "PATIENCE", 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with pytest.raises(UserError, match="0 workers of 1 cores and a GPU"):
+        Sweep("tiny.json", {"device": ["cuda"]}, "out").run(ray=address)
+    monkeypatch.setattr(connection, "PATIENCE", 5)
     with pytest.raises(UserError, match="can place 2 workers of 2 cores each, not 3"):
         trained(ray_workers=3, worker_threads=2, ray_address=address)
     monkeypatch.setattr(shards, "PATIENCE", 1)
