@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.installed
 	@out=data/runs/demo-$$(date +%Y%m%d-%H%M%S); \
-	$(BIN)/meta-rl train cheetah-dir --out $$out && $(BIN)/meta-rl test $$out
+	$(BIN)/meta-rl train cavia --out $$out && $(BIN)/meta-rl test $$out
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile

@@ -2,6 +2,7 @@
 
 python benchmarks/first_release.py same    # parameters, tests and stored folders
 python benchmarks/first_release.py speed   # an iteration of cheetah-dir
+python benchmarks/first_release.py demo    # all of `train cavia`, against its `train cheetah-dir`
 """
 
 import io
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +134,25 @@ def speed(rounds: int = 40):
     then, now = seconds[1:].T  # the first iteration makes the envs
     print(f"Medians of {rounds}: {np.median(then):.3f} s then, {np.median(now):.3f} s now")
     print(f"Median ratio {np.median(now / then):.3f}")
+
+
+@app.command()
+def demo():
+    """Whole commands. Ours runs before and after the release's, in case the machine drifts."""
+
+    def seconds(preset, where):
+        began, words = time.perf_counter(), [sys.executable, "-m", "meta_rl", "train", preset]
+        subprocess.run(words, check=True, stdout=subprocess.DEVNULL, **where)
+        return time.perf_counter() - began
+
+    with tempfile.TemporaryDirectory() as folder:
+        then, now = versions(Path(folder))
+        first, old, last = (
+            seconds("cavia", now),
+            seconds("cheetah-dir", then),
+            seconds("cavia", now),
+        )
+    print(f"{first:.1f} s and {last:.1f} s against {old:.1f} s: {(first + last) / 2 / old:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""How ProMP's cost changes with the task, the number of tasks, the run's length and Ray.
+"""How ProMP's cost changes with the task, the number of tasks, the run's length, cores and Ray.
 
-python benchmarks/scale.py point | tasks | memory | ray
+python benchmarks/scale.py point | tasks | memory | cores | ray
 """
 
 import contextlib
@@ -49,7 +49,7 @@ def point(repeats: int = 3):
         (shard,) = shards.shards
 
         def physics():
-            stages = enumerate(shard.stages)
+            stages = enumerate(shard.samples)
             return sum(bare_seconds(shard.sampler, stage.episodes, k) for k, stage in stages)
 
         show("physics, point, ratio", [(physics(), other()) for _ in range(repeats)])
@@ -73,6 +73,30 @@ def memory(preset: str = "cheetah-dir", tasks: int = 2):
         run = Run.create(preset, {"n_itr": 300, "meta_batch_size": tasks}, Path(folder))
         sizes = [psutil.Process().memory_info().rss / 1e6 for _ in run.iterations()]
     print(*(f"{itr}: {sizes[itr - 1]:.0f} MB" for itr in (1, 10, 50, 100, 200, 300)), sep=", ")
+
+
+@app.command()
+def cores(preset: str = "cavia", repeats: int = 30):
+    """One core against two, an iteration each in turn, and Amdahl's law for more."""
+    phases = ["ItrTime", "Time-Sampling", "Time-SampleProc", "Time-InnerStep", "Time-OuterStep"]
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [Run.create(preset, {"threads": n}, Path(folder, str(n))) for n in (1, 2)]
+        loops, rows = [run.iterations() for run in runs], []
+        for _ in range(repeats + 1):
+            for loop in loops:
+                began, row = time.perf_counter(), next(loop)
+                rows.append([time.perf_counter() - began, *(row[key] for key in phases)])
+        for loop in loops:
+            loop.close()
+    one, two = np.array(rows[2::2]), np.array(rows[3::2])  # the first starts the processes
+    ratios = np.median(one / two, 0)
+    for name, *figures in zip(
+        ["with the checkpoint", *phases], np.median(one, 0), np.median(two, 0), ratios, strict=True
+    ):
+        print(f"{name:20}", *(f"{value:6.3f}" for value in figures))
+    serial = 2 / ratios[0] - 1
+    print(f"serial share {serial:.0%}, so at best", end=" ")
+    print(*(f"{1 / (serial + (1 - serial) / n):.1f} times on {n} cores" for n in (8, 16)), sep=", ")
 
 
 @app.command()

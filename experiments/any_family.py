@@ -1,4 +1,4 @@
-"""Presets that suit any family, given as `env=`: two gradient methods, and two baselines for them."""
+"""Presets that suit any family, given as `env=`: two gradient methods and two baselines."""
 
 from meta_rl.experiments import Presets
 

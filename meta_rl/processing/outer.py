@@ -14,7 +14,8 @@ from meta_rl.support.stats import Moments
 class WithOuterCritic(Processor):
     """`processor` serves the inner steps and the tests, and `critic` the batch after the last step.
 
-    The critic values the state at a time limit, whatever `bootstrap` says.
+    The critic values the state at a time limit, whatever `bootstrap` says. It needs a trainer's
+    tasks, so `process_samples` gives what `processor` alone does.
 
     Args:
         processor: The processor for each task, whose discount, λ and standardising apply to both.

@@ -17,6 +17,7 @@ IDLE: dict[tuple[str, ...], tuple[str, Callable[[Values], object]]] = {
         "with ray_workers, num_shards or a GPU",
         lambda s: s["ray_workers"] or s["num_shards"] > 1 or s["device"] != "cpu",
     ),
+    ("return_baseline",): ("with outer_critic", lambda s: s["outer_critic"]),
     ("target_inner_step",): (
         "without adaptive_inner_kl_penalty",
         lambda s: not s["adaptive_inner_kl_penalty"],
