@@ -5,7 +5,7 @@ from meta_rl.experiments import Presets
 PRESETS: Presets = {
     "promp": {
         "env": "HalfCheetahRandDirecEnv",
-        "max_steps": 4_000_000,
+        "max_steps": 2_496_000,  # on the cheetah, the last whole iteration within 2.5M
         "meta_batch_size": 8,
         "rollouts_per_meta_task": 10,
         "hidden_nonlinearity": "relu",
@@ -14,9 +14,11 @@ PRESETS: Presets = {
         "normalize_obs": True,
         "normalization_scale": 2.5,
         "init_std": 0.8,
-        "output_gain": 0.3,
-        "discount": 0.97,
-        "gae_lambda": 0.9,
+        "output_gain": 0.03,
+        # With a shorter view, many cheetahs settle for a lunge that leaves them on their backs.
+        "discount": 0.99,
+        "gae_lambda": 0.96,
+        "critic_minibatches": 4,
         "num_ppo_steps": 6,
         "learning_rate": 2e-3,
         "learning_rate_decay": 0.993,

@@ -18,10 +18,15 @@ PRESETS: Presets = {
         "trainable_inner_step_size": True,
         "learning_rate_decay": 0.98,
     },
+    # Released names keep their MLP, and compute in one process.
     "hopper-params-best": {
-        "base": "hopper-params",
+        "base": "promp",
+        "env": "HopperRandParamsEnv",
         "max_steps": 4_000_000,
-        "learning_rate_decay": 0.99,
+        "hidden_nonlinearity": "tanh",
+        "update_pieces": 1,
+        "normalization_scale": 2,
+        "inner_lr": 0.02,
     },
     "paper/hopper-params": {
         "env": "HopperRandParamsEnv",

@@ -4,6 +4,11 @@ from meta_rl.experiments import Presets
 
 PRESETS: Presets = {
     "walker-params": {"base": "hopper-params-best", "env": "Walker2DRandParamsEnv"},
+    "walker-dir": {
+        "base": "cavia",
+        "env": "Walker2DRandDirecEnv",
+        "max_steps": 3_000_000,
+    },
     "paper/walker-dir": {"env": "Walker2DRandDirecEnv"},
     "paper/walker-vel": {"env": "Walker2DRandVelEnv"},
     "paper/walker-params": {"base": "paper/hopper-params", "env": "Walker2DRandParamsEnv"},
