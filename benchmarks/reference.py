@@ -18,7 +18,7 @@ from meta_rl.support.stats import bootstrap_interval
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "data" / "reference"
 CURVE = ("Itr", "n_timesteps", "Step_0-AverageReturn", "Step_1-AverageReturn")
-TEST = ("task", "step", "return", "length", "Distance", "ForwardProgress")
+TEST = ("task", "step", "return", "length", "wrong_task_return", "Distance", "ForwardProgress")
 # Return after adaptation at 10M steps, read off Figure 2 of Rothfuss et al. (2018).
 PAPER = {
     "paper-cheetah-dir": 190,
@@ -33,13 +33,16 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command()
-def store(run: Path, name: str):
+def store(run: Path, name: str, test: str = "test"):
     seed = json.loads((run / "params.json").read_text())["seed"]
     (REFERENCE / name).mkdir(parents=True, exist_ok=True)
-    sources = {"curve": (run / "progress.csv", CURVE), "test": (run / "test/adaptation.csv", TEST)}
+    sources = {
+        "curve": (run / "progress.csv", CURVE),
+        "test": (run / test / "adaptation.csv", TEST),
+    }
     for kind, (source, keys) in sources.items():
         rows = [
-            {key: round(json.loads(row[key]), 3) for key in keys if key in row}
+            {key: round(json.loads(row[key]), 3) for key in keys if row.get(key)}
             for row in read_csv(source)
         ]
         write_csv(REFERENCE / name / f"{kind}-{seed}.csv", rows)
@@ -47,7 +50,7 @@ def store(run: Path, name: str):
 
 def columns(path):
     rows = read_csv(path)
-    return {key: np.array([float(row[key]) for row in rows]) for key in rows[0]}
+    return {key: np.array([float(row[key] or "nan") for row in rows]) for key in rows[0]}
 
 
 def describe(curve, test):
@@ -59,6 +62,11 @@ def describe(curve, test):
         " → ".join(f"{value:.1f}" for value in table["return"].mean(0)),
         "{:.1f} [{:.1f}, {:.1f}]".format(gain.mean(), *bootstrap_interval(gain)),
     ]
+    if "wrong_task_return" in table:
+        lead = table["return"][:, 1] - table["wrong_task_return"][:, 1]
+        cells += [
+            "own - wrong {:.1f} [{:.1f}, {:.1f}]".format(lead.mean(), *bootstrap_interval(lead))
+        ]
     return cells + [f"{key} {table[key][:, 1].mean():.2f}" for key in TEST[3:] if key in table]
 
 

@@ -37,7 +37,7 @@ PLAYING_KEYS |= {"network_args", "num_inner_grad_steps", "threads", "parallel", 
 PLAYING_KEYS |= {"device"}
 ADAPTING_KEYS = {"inner_lr", "inner_type", "adapt_params", "adapt_layers", "learn_std", "baseline"}
 ADAPTING_KEYS |= {"reg_coeff", "discount", "gae_lambda", "normalize_adv", "positive_adv"}
-ADAPTING_KEYS |= {"bootstrap", "scale_reward"}
+ADAPTING_KEYS |= {"bootstrap", "scale_reward", "normalize_inner_gradient"}
 
 
 def idle_in_a_test(keys: Sequence[str], adapts: bool = True) -> list[str]:
