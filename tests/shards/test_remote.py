@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networks  # before any worker starts, since only imported files are sent
 import numpy as np
 import pytest
 import torch
@@ -97,7 +98,7 @@ def samples(shard):
 def test_workers_give_a_local_runs_samples_and_update(workers, address, float64):
     body = {"env": "HalfCheetahRandDirecEnv", "max_path_length": 10, "normalize_obs": True}
     cases = [{"num_minibatches": 2}, {"algo": "maml-trpo", "cg_damping": 0.1}, {"algo": "dice"}]
-    cases += [{"network": "networks:Skip", "trainable_inner_step_size": True}]
+    cases += [{"network": f"{networks.__name__}:Skip", "trainable_inner_step_size": True}]
     cases += [CAVIA | {"num_minibatches": 2}, cases[1] | {"fisher_share": 0.5}]
     cases += [{"env": "helpers:heavy_hopper"}, GAIL | {"env": "helpers:FallingPoint"}]
     cases = [body | case for case in cases] + [ONE | {"env": "Hopper-v5", "num_minibatches": 2}]
