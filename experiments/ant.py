@@ -6,13 +6,7 @@ PRESETS: Presets = {
     "paper/ant-dir": {"env": "AntRandDirecEnv"},
     "paper/ant-dir-2d": {"env": "AntRandDirec2DEnv"},
     "paper/ant-goal": {"env": "AntRandGoalEnv", "num_inner_grad_steps": 2},
-    "ant-dir": {
-        "base": "promp",
-        "env": "AntRandDirecEnv",
-        "hidden_nonlinearity": "tanh",
-        "update_pieces": 1,
-        "max_steps": 3_000_000,
-    },
+    "ant-dir": {"base": "cheetah-dir-best", "env": "AntRandDirecEnv"},
     "ant-params": {"base": "hopper-params", "env": "AntRandParamsEnv"},
 }
 

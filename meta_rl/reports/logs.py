@@ -19,7 +19,9 @@ from meta_rl.support.formats import csv_rows, number
 # What says how a run was carried out, not what it learns.
 IGNORED = {"folder", "threads", "parallel", "envs_per_task", "num_shards", "format_strs"}
 IGNORED |= {"snapshot_mode", "snapshot_gap", "ray_workers", "ray_address", "worker_threads"}
-IGNORED |= {"exp_name", "device", "eval_every", "eval_tasks"}
+IGNORED |= {"exp_name", "device", "eval_every", "eval_tasks", "update_pieces"}
+# Keys that older runs lack, each with the number that means what those runs did.
+AS_BEFORE = {"context_size": 0, "fisher_share": 1}
 Curve = tuple[np.ndarray, np.ndarray]
 
 
@@ -49,6 +51,7 @@ class Log:
         if trained.is_file():  # an edit that training has not followed yet must not label it
             values = config.read_file(trained)["settings"] | {"label": values.get("label")}
         settings = {key: config.plain(value) for key, value in values.items()}
+        settings |= {key: None for key, value in AS_BEFORE.items() if settings.get(key) == value}
         settings.setdefault("seed", str(path))
         try:
             first = next(csv_rows(path), {}) if path.is_file() else {}

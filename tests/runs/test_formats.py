@@ -11,6 +11,7 @@ import torch
 from helpers import DATA, GAIL, command
 
 from meta_rl import OfflineRun, Run, load_policy
+from meta_rl.reports.logs import find_logs, grouped
 from meta_rl.runs.results import Results
 from meta_rl.runs.testing import Plan
 from meta_rl.support import checkpoint
@@ -53,3 +54,10 @@ def test_a_run_of_format_2_opens_whole():
         np.testing.assert_allclose(now.table[key], values, atol=1e-3)
     assert command("resume", "old", "n_itr=3") == command("plot", "old", "--validation") == 0
     assert [row["iteration"] for row in read_csv(Path("old/validation.csv"))] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("kind", ["ppo", "valor"])
+def test_a_new_seed_of_an_old_run_joins_its_group(kind):
+    shutil.copytree(DATA / f"{kind}-format-1", "study/old")
+    Run.create("study/old/params.json", {"seed": 77}, "study/new").train()
+    assert [len(logs) for logs in grouped(find_logs([Path("study")])).values()] == [2]
