@@ -1,5 +1,6 @@
 """Step rules. They see the objective's value, gradient and Hessian products, never its data."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,9 +48,12 @@ class NaturalStep:
 
     def full_step(self, objective: Objective, params: Tensor) -> Tensor:
         """x √(2δ / xᵀHx), where H x = ∇L."""
-        some = objective.shards.some(self.key, self.share) if self.share < 1 else None
+        product = functools.partial(objective.kl_hessian_product, params)
+        if self.share < 1:
+            some = objective.shards.some(self.key, self.share)
+            product = functools.partial(product, minibatch=some)
         x, curvature = conjugate_gradient(
-            lambda v: objective.kl_hessian_product(params, v, some) + self.cg_damping * v,
+            lambda v: product(v) + self.cg_damping * v,
             objective.gradient(params),
             self.cg_iters,
         )

@@ -84,6 +84,11 @@ OPTIONS = {
     "target_outer_step": (1e-9, PENALTY),
     "task": ([1.0, 1.0], {}),
     "trainable_inner_step_size": (True, {}),
+    "fisher_share": (0.5, TRPO),
+    "context_size": (2, {}),
+    "normalize_inner_gradient": (True, {}),
+    "outer_critic": (True, {}),
+    "critic_sees_task": (False, {"outer_critic": True}),
     "steps_per_env": (4, ONE),
     "max_epochs": (1, ONE),
     "critic_sizes": ([3], ONE),
@@ -109,7 +114,7 @@ OPTIONS = {
     "decoder_steps": (1, VALOR),
 }
 # These say how to run or what to write, and have tests of their own.
-NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards"}
+NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards", "update_pieces"}
 NOT_LEARNING |= {"ray_workers", "ray_address", "worker_threads", "device"}
 NOT_LEARNING |= {"label", "test_episodes", "eval_every", "eval_tasks"}
 NOT_LEARNING |= {"format_strs", "snapshot_mode", "snapshot_gap"}
