@@ -6,7 +6,7 @@ from meta_rl.baselines.task_critic import TaskCritic
 from meta_rl.processing.processors import MAMLSampleProcessor, Processor, explained_variance
 from meta_rl.processing.returns import gae
 from meta_rl.shards.local import Shard, Shards
-from meta_rl.support.checks import checked
+from meta_rl.support.checks import Fraction, checked
 from meta_rl.support.logger import Figures
 from meta_rl.support.stats import Moments
 
@@ -18,14 +18,27 @@ class WithOuterCritic(Processor):
     tasks, so `process_samples` gives what `processor` alone does.
 
     Args:
-        processor: The processor for each task, whose discount, λ and standardising apply to both.
+        processor: The processor for each task, whose standardising applies to both.
         critic: The critic.
+        outer_discount: γ for the critic and the outer step. None takes `discount`.
+        outer_gae_lambda: λ for the critic and the outer step. None takes `gae_lambda`.
     """
 
     @checked
-    def __init__(self, processor: MAMLSampleProcessor, critic: TaskCritic) -> None:
-        settings = processor.discount, processor.gae_lambda, processor.normalize_adv
-        super().__init__(processor.baseline, *settings, processor.positive_adv)
+    def __init__(
+        self,
+        processor: MAMLSampleProcessor,
+        critic: TaskCritic,
+        outer_discount: Fraction | None = None,
+        outer_gae_lambda: Fraction | None = None,
+    ) -> None:
+        super().__init__(
+            processor.baseline,
+            processor.discount if outer_discount is None else outer_discount,
+            processor.gae_lambda if outer_gae_lambda is None else outer_gae_lambda,
+            processor.normalize_adv,
+            processor.positive_adv,
+        )
         self.processor, self.critic = processor, critic
 
     @property

@@ -17,7 +17,7 @@ Parameters = dict[str, inspect.Parameter]
 # Arguments that connect the objects, and so are not keys of theirs.
 _WIRING = {"name", "sess", "start_itr", "obs_dim", "action_dim", "processor", "dataset"}
 _WIRING |= {"env", "algo", "policy", "sampler", "sample_processor", "baseline", "return_baseline"}
-_WIRING |= {"model", "actor", "action_space", "fallen", "observation_shape", "choices"}
+_WIRING |= {"model", "actor", "action_space", "fallen", "observation_shape", "choices", "critic"}
 
 
 def keys_of(part: type, wiring: Collection[str] = _WIRING) -> Parameters:

@@ -100,7 +100,7 @@ class RunKeys:
 
 def all_keys() -> Parameters:
     """The keys of every built-in part."""
-    parts = [*PARTS, TaskCritic, *catalog.BASELINES.values()]
+    parts = [*PARTS, WithOuterCritic, TaskCritic, *catalog.BASELINES.values()]
     parts += [named.algorithm for named in catalog.ALGORITHMS.values()]
     parts += [part for method in catalog.METHODS.values() for part in (method, *method.parts)]
     keys = {name: parameter for part in parts for name, parameter in keys_of(part).items()}
@@ -157,7 +157,7 @@ class Experiment(Builder):
             del self.settings["outer_critic"]
         elif keys.outer_critic:
             critic = self.build(TaskCritic, policy=policy, env=env)
-            processor = WithOuterCritic(processor, critic)
+            processor = self.build(WithOuterCritic, processor=processor, critic=critic)
         self.unfit |= {"num_inner_grad_steps"} if algo.single_task else set()
         trainer = self.build(
             Trainer, algo=algo, env=env, sampler=sampler, sample_processor=processor, policy=policy
