@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=sorted({*find_packages(include=["meta_rl*"]), "meta_rl.envs", "meta_rl.experiments"}),
     package_dir={"meta_rl.envs": "envs", "meta_rl.experiments": "experiments"},
-    package_data={"meta_rl": ["py.typed", "__init__.pyi"]},
+    package_data={"meta_rl": ["py.typed", "__init__.pyi"], "meta_rl.envs": ["*.xml"]},
 )

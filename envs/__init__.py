@@ -17,6 +17,7 @@ from .bipeds import (
 from .gymnasium_v5 import HalfCheetahV5, HopperV5, SwimmerV5, Walker2dV5
 from .half_cheetah import HalfCheetahRandDirecEnv, HalfCheetahRandParamsEnv, HalfCheetahRandVelEnv
 from .humanoid import HumanoidRandDirec2DEnv, HumanoidRandDirecEnv
+from .motors import AntRandLegEnv, HalfCheetahRandMotorsEnv
 from .point import (
     FreePointEnv,
     MetaPointEnv,
@@ -27,8 +28,10 @@ from .point import (
     Navigation2DEnv,
     PointPixelsEnv,
 )
+from .reacher import ReacherRandGoalEnv
 from .swimmer import SwimmerRandVelEnv
 from .tabular import BernoulliBanditEnv, GaussianBanditEnv, TabularMDPEnv
+from .throw import ThrowEnv
 
 FAMILIES: dict[str, type[Family]] = {
     family.__name__: family
@@ -57,6 +60,10 @@ FAMILIES: dict[str, type[Family]] = {
         HumanoidRandDirecEnv,
         HumanoidRandDirec2DEnv,
         SwimmerRandVelEnv,
+        HalfCheetahRandMotorsEnv,
+        AntRandLegEnv,
+        ThrowEnv,
+        ReacherRandGoalEnv,
     )
 }
 

@@ -17,6 +17,7 @@ def contacts(sim: Sims) -> np.ndarray:
 
 
 class Ant(Runner):
+    published_starts = True
     model_file = ASSETS / "ant.xml"
     contact_forces = True
     spreads = ("ForwardReturn",)
@@ -63,6 +64,7 @@ class AntRandDirec2DEnv(RandomHeading, Ant):
 class AntRandParamsEnv(RandomPhysics, Ant):
     """Run forwards with random mass, inertia, damping and friction."""
 
+    published_inertia = True
     horizon = 200
 
 
@@ -103,3 +105,6 @@ class AntRandGoalEnv(Ant):
 
     def terminated(self, sim: Sims) -> Any:
         return False
+
+    def goal_place(self, task: Any) -> np.ndarray:
+        return np.append(task, 0.1)

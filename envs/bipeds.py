@@ -11,6 +11,7 @@ from .goals import RandomDirection, RandomVelocity, Runner, squared
 
 
 class Upright(Runner):
+    published_starts = True
     horizon = 200
     frame_skip = 4
     reset_noise = 0.005
@@ -49,12 +50,14 @@ class Walker2D(Upright):
 class HopperRandParamsEnv(RandomPhysics, Hopper):
     """Hop forwards with random mass, inertia, damping and friction."""
 
+    published_inertia = True
     timestep = 0.004
 
 
 class Walker2DRandParamsEnv(RandomPhysics, Walker2D):
     """Walk forwards with random mass, inertia, damping and friction."""
 
+    published_inertia = True
     timestep = 0.004
 
 

@@ -11,6 +11,7 @@ from .goals import RandomDirection, RandomVelocity, Runner, squared
 
 
 class HalfCheetah(Runner):
+    published_starts = True
     model_file = ASSETS / "half_cheetah.xml"
     control_cost = 0.05
 
@@ -50,4 +51,5 @@ class HalfCheetahRandVelEnv(RandomVelocity, HalfCheetah):
 class HalfCheetahRandParamsEnv(RandomPhysics, HalfCheetah):
     """Run forwards with random mass, inertia, damping and friction."""
 
+    published_inertia = True
     horizon = 200

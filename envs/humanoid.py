@@ -11,6 +11,7 @@ from .goals import RandomDirection, RandomHeading, Runner, squared
 
 
 class Humanoid(Runner):
+    published_starts = True
     model_file = ASSETS / "humanoid.xml"
     horizon = 200
     reset_noise = 0.01

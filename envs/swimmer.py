@@ -11,6 +11,7 @@ from .goals import RandomVelocity, Runner, squared
 
 
 class Swimmer(Runner):
+    published_starts = True
     model_file = ASSETS / "swimmer.xml"
     frame_skip = 4
     horizon = 200

@@ -67,6 +67,7 @@ from meta_rl.sim.checker import check_env as check_env
 from meta_rl.sim.family import TaskFamily as TaskFamily
 from meta_rl.sim.physics import MujocoFamily as MujocoFamily
 from meta_rl.sim.physics import RandomPhysics as RandomPhysics
+from meta_rl.sim.randomized import Randomized as Randomized
 from meta_rl.sim.shown import WithTask as WithTask
 from meta_rl.sim.wrappers import NormalizedEnv as NormalizedEnv
 from meta_rl.sim.wrappers import normalize as normalize

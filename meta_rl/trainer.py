@@ -20,8 +20,8 @@ from meta_rl.sampling.schedules import join_carries
 from meta_rl.shards.helpers import Helpers
 from meta_rl.shards.local import Shard, Shards
 from meta_rl.shards.remote import RayShards
+from meta_rl.sim.batches import check_task
 from meta_rl.sim.copies import Packed
-from meta_rl.sim.family import Family
 from meta_rl.support import checkpoint, log_folders, logger
 from meta_rl.support.checks import Count, InnerSteps, Natural, Width, agreed, checked
 from meta_rl.support.errors import EnvError, UserError, WorkerLost
@@ -128,8 +128,8 @@ class Trainer:
             )
         if self.task is not None and not has_tasks(sampler.env):
             raise UserError(f"{env_name(sampler.env)} has no tasks, so it takes no task")
-        if self.task is not None and isinstance(family := sampler.env.unwrapped, Family):
-            family.check_task(self.task)
+        if self.task is not None:
+            check_task(sampler.env, self.task)
         if self.task is not None and sampler.train_tasks:
             raise UserError("task and train_tasks both choose the training tasks: give only one")
         sampler.source.finite("train")  # refuses a set that is missing or too small

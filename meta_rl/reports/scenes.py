@@ -11,8 +11,8 @@ from meta_rl.data.env_facts import Env, env_name
 from meta_rl.envs.point import draw_track
 from meta_rl.runs.config import Values
 from meta_rl.runs.envs import make_env, speed_up
+from meta_rl.sim.camera import NO_GRAPHICS
 from meta_rl.sim.family import TaskFamily
-from meta_rl.sim.models import NO_GRAPHICS, Camera
 from meta_rl.sim.physics import MujocoFamily
 from meta_rl.support.errors import UserError
 
@@ -44,7 +44,8 @@ class Body(Scene):
 
     @contextlib.contextmanager
     def painter(self, takes: list[list[Any]]) -> Iterator[Callable[[list[Any]], Image.Image]]:
-        with contextlib.closing(Camera(self.body.model, self.size)) as camera:
+        poses = [pose for take in takes for pose in take]
+        with contextlib.closing(self.body.camera(self.size, poses)) as camera:
             yield lambda poses: Image.fromarray(camera(poses[-1]))
 
 
@@ -64,7 +65,8 @@ class Track(Scene):
 
 def make_scene(settings: Values, size: int) -> Scene:
     name, arguments, wrappers = settings["env"], settings["env_args"] or {}, settings["wrappers"]
-    env = make_env(name, arguments, wrappers)
+    rules = settings.get("randomize")
+    env = make_env(name, arguments, wrappers, rules)
     body, fast = env.unwrapped, settings.get("physics") == "fast"
     if fast:
         speed_up(env)
@@ -76,4 +78,4 @@ def make_scene(settings: Values, size: int) -> Scene:
         return Scene(env, size)
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise UserError(f"{env_name(env)} cannot be filmed: it has no render_mode='rgb_array'")
-    return Scene(make_env(name, arguments | {"render_mode": "rgb_array"}, wrappers), size)
+    return Scene(make_env(name, arguments | {"render_mode": "rgb_array"}, wrappers, rules), size)

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from meta_rl.agent import Agent
 from meta_rl.data.env_facts import has_tasks
+from meta_rl.data.tasks import task_numbers
 from meta_rl.reports.scenes import Scene, make_scene
 from meta_rl.runs.run import Run
 from meta_rl.runs.testing import Plan
@@ -100,9 +101,8 @@ def _caption(task: Any, index: int) -> str:
     """The task's own values, where they are few."""
     if task is None:
         return ""
-    values = next(iter(task.values())) if isinstance(task, dict) and len(task) == 1 else task
-    if isinstance(values, int | float | np.number | np.ndarray) and np.size(values) <= 3:
-        return f"task {index}: " + ", ".join(f"{value:.3g}" for value in np.ravel(values))
+    if (values := task_numbers(task)) is not None and 0 < len(values) <= 6:
+        return f"task {index}: " + ", ".join(f"{value:.3g}" for value in values)
     return f"task {index}"
 
 

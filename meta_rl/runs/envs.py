@@ -1,4 +1,4 @@
-"""What the keys `env`, `env_args` and `wrappers` stand for."""
+"""What the keys `env`, `env_args`, `wrappers` and `randomize` stand for."""
 
 import functools
 import inspect
@@ -12,6 +12,7 @@ import meta_rl
 from meta_rl.data.env_facts import Env
 from meta_rl.sim.copies import remember_recipe
 from meta_rl.sim.physics import MujocoFamily
+from meta_rl.sim.randomized import Randomized
 from meta_rl.sim.recipes import Recipe, from_id
 from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.imports import import_class, import_module_of
@@ -25,6 +26,7 @@ def make_env(
     env: str | Maker,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] | None = None,
+    randomize: Sequence[Any] | None = None,
 ) -> Env:
     """An env that remembers how it was made, so that each copy of it can be built afresh.
 
@@ -34,9 +36,12 @@ def make_env(
         env_args: Its arguments.
         wrappers: Wrappers to put around it, from the inside out. Each is the name of one of
             Gymnasium's or `module:Class`, or with arguments `{NAME: {ARGUMENT: VALUE}}`.
+        randomize: Rules for tasks that change its MuJoCo model, as `Randomized` takes them.
     """
     arguments, layers = dict(env_args or {}), [_wrapper(entry) for entry in wrappers or ()]
     make = _maker(env, as_twin=not (arguments or layers)) if isinstance(env, str) else env
+    if randomize:
+        layers.append((Randomized, {"rules": randomize}))
     try:
         recipe = Recipe(make, arguments, layers)
         return remember_recipe(recipe.follow(), recipe)

@@ -28,7 +28,7 @@ from meta_rl.shards.connection import check_installed
 from meta_rl.sim.shown import WithTask
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.support import logger
-from meta_rl.support.checks import Count, Label, Natural, Width, Wrappers, configurable
+from meta_rl.support.checks import Count, Entries, Label, Natural, Width, Wrappers, configurable
 from meta_rl.support.errors import UserError, import_extra
 from meta_rl.support.formats import find_format
 from meta_rl.support.logger import FormatNames, SnapshotMode
@@ -51,6 +51,7 @@ class RunKeys:
             `module:function`.
         env_args: The arguments of its constructor.
         wrappers: [Wrappers](envs.md#wrappers) to put around it.
+        randomize: [Rules](random-physics.md) for tasks that change its MuJoCo model.
         physics: [`fast`](performance.md#fast-physics) changes the integrator of RK4 bodies.
         observe_task: Whether the policy is [shown its task](evaluation.md#baselines).
         algo: The algorithm: a [name](algorithms.md) or `module:Class`.
@@ -79,6 +80,7 @@ class RunKeys:
     env: str
     env_args: dict[str, Any] | None = None
     wrappers: Wrappers | None = None
+    randomize: Entries | None = None
     physics: Literal["published", "fast"] = "published"
     observe_task: bool = False
     algo: str = "promp"
@@ -133,7 +135,7 @@ class Experiment(Builder):
         self.trainer.runtime = runtime
 
     def _trainer(self, keys: RunKeys, algorithm: Any) -> Trainer:
-        env = make_env(keys.env, keys.env_args, keys.wrappers)
+        env = make_env(keys.env, keys.env_args, keys.wrappers, keys.randomize)
         space_sizes(env)
         if keys.physics == "fast" and not speed_up(env):
             del self.settings["physics"]

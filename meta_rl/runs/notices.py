@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 
 from meta_rl.data.env_facts import Env, env_name, missing_task_methods, own_horizon
 from meta_rl.runs.config import Values
+from meta_rl.sim.batches import inner_env
 from meta_rl.sim.family import Family
+from meta_rl.sim.randomized import Randomized
 
 # keys: (when they have no effect, in words and as a test of the settings)
 IDLE: dict[tuple[str, ...], tuple[str, Callable[[Values], object]]] = {
@@ -63,6 +65,8 @@ def early_decay(settings: Values, steps_per_iteration: int) -> Iterator[str]:
 def about_env(env: Env, settings: Values, from_presets: set[str]) -> Iterator[str]:
     """Where the env and the config ask for different things."""
     name, length, own = env_name(env), settings["max_path_length"], own_horizon(env)
+    if isinstance(inner := inner_env(env), Randomized):
+        yield from inner.notices()
     missing = missing_task_methods(env)
     if len(missing) == 1 and not isinstance(env.unwrapped, Family):
         yield f"{name} lacks the method {missing[0]}, so it is trained as a single task"

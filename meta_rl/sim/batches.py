@@ -14,10 +14,12 @@ from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.data.metrics import info_metrics
 from meta_rl.data.spaces import picture_shape
 from meta_rl.sim.copies import copier, weight
+from meta_rl.sim.engine import MEASURED, VELOCITIES
 from meta_rl.sim.family import Family
 from meta_rl.sim.looping import InTurns, LoopBatch, WorkerBatch
-from meta_rl.sim.physics import VELOCITIES, MujocoFamily
+from meta_rl.sim.physics import MujocoFamily
 from meta_rl.sim.protocol import BatchAround, EnvBatch, Step
+from meta_rl.sim.randomized import Randomized
 from meta_rl.sim.wrappers import BatchWrapper, NormalizedEnv
 from meta_rl.support import logger
 from meta_rl.support.errors import EnvError, UserError
@@ -39,13 +41,27 @@ def inner_env(env: Env) -> Env:
     return layers(env)[1]
 
 
-def batched_family(env: Env) -> Family | None:
+def batched_family(env: Env) -> Family | Randomized | None:
     """The env as a family, unless a wrapper or an override would be lost by batching it."""
-    env = inner_env(env)
-    if not isinstance(env, Family):
+    env = family = inner_env(env)
+    if type(env) is Randomized:
+        family = env.env
+        if getattr(type(family), "batch", None) is not MujocoFamily.batch:
+            return None
+    if not isinstance(family, Family):
         return None
     faces = ("step", "reset", "set_task")
-    return env if all(getattr(type(env), f) is getattr(Family, f) for f in faces) else None
+    whole = all(getattr(type(family), face) is getattr(Family, face) for face in faces)
+    return env if whole else None  # type: ignore[return-value]
+
+
+def check_task(env: Env, task: Any) -> None:
+    """Refuses a task that does not suit the env, if it is one of ours."""
+    inner = inner_env(env)
+    if isinstance(
+        judge := inner if isinstance(inner, Randomized) else env.unwrapped, Family | Randomized
+    ):
+        judge.check_task(task)
 
 
 def check_runnable(env: Env, together: bool = False) -> None:
@@ -68,7 +84,9 @@ def metrics(env: Env, episodes: Episodes) -> Arrays:
     if not isinstance(family, Family):
         return found
     own = family.measure(episodes)
-    covered = {*own, *VELOCITIES} if isinstance(family, MujocoFamily) else set(own)
+    covered = set(own)
+    if isinstance(family, MujocoFamily):
+        covered |= {*VELOCITIES, *(MEASURED + name for name in own)}
     return own | {key: values for key, values in found.items() if key not in covered}
 
 
@@ -116,7 +134,7 @@ def make_batch(
 class _Guarded(BatchAround):
     """A family's batch, with its failures traced to the env and the task."""
 
-    def __init__(self, family: Family, size: int, threads: int) -> None:
+    def __init__(self, family: Family | Randomized, size: int, threads: int) -> None:
         self.name, self.obs_dim = env_name(family), space_sizes(family)[0]
         super().__init__(family.batch(size, threads))
         self.size, self.picture = size, picture_shape(family.observation_space)

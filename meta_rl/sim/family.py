@@ -19,7 +19,7 @@ from meta_rl.support.seeding import seeded_globals
 from meta_rl.support.stats import Moments
 
 _ONLY = np.zeros(1, int)
-_WHILE_PLAYING = "_single", "_watch", "_camera"  # made when needed, and never copied
+_WHILE_PLAYING = "_single", "_watch", "_camera", "_variation"  # made when needed, and never copied
 
 
 class Family(Portable, gymnasium.Env[Any, Any]):
@@ -74,8 +74,12 @@ class Family(Portable, gymnasium.Env[Any, Any]):
 
     @cached_property
     def _task_shapes(self) -> Any:
+        return _shapes(self.example_task())
+
+    def example_task(self) -> Any:
+        """Always the same one, and drawing it changes no generator."""
         with seeded_globals(0):
-            return _shapes(self._any_task() if has_tasks(self) else None)
+            return self._any_task() if has_tasks(self) else None
 
     def _any_task(self) -> Any:
         tasks = self.sample_tasks(1) if hasattr(self, "sample_tasks") else task_set(self, "train")

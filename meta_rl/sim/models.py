@@ -1,24 +1,20 @@
-"""MuJoCo's models: keeping the engine quiet, noticing edits, and taking pictures."""
+"""MuJoCo's models: compiling them, noticing edits, and storing them."""
 
 import contextlib
-import copy
-import importlib
-import os
+import functools
 import pickle
-import sys
+import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import mujoco
 import numpy as np
+from mujoco.batch import MODEL_FIELDS
 
+from meta_rl.data.episodes import Arrays
 from meta_rl.support.errors import UserError
 from meta_rl.support.scopes import Shared
-
-NO_GRAPHICS = (
-    "cannot render without a screen ({}). On Debian or Ubuntu run: sudo apt install libosmesa6"
-)
 
 
 @Shared
@@ -32,6 +28,60 @@ def quiet_mujoco() -> Iterator[None]:
         yield
     finally:
         before.set()
+
+
+@quiet_mujoco()
+def compile_model(file: Any, contact_forces: bool = False, probes: bool = False) -> mujoco.MjModel:
+    """The model of an MJCF file. MuJoCo works some fields out only for a sensor that needs them.
+
+    Args:
+        file: The path.
+        contact_forces: Whether to add a sensor for `cacc`, `cfrc_int` and `cfrc_ext`.
+        probes: Whether to add, after all others, sensors for those and for subtrees' velocities.
+    """
+    sensor, kind = mujoco.mjtSensor, mujoco.mjtObj
+    try:
+        spec = mujoco.MjSpec.from_file(str(file))
+        if contact_forces:
+            site = spec.bodies[1].add_site(name="meta_rl_probe", rgba=[0, 0, 0, 0])
+            spec.add_sensor(
+                type=sensor.mjSENS_ACCELEROMETER, objtype=kind.mjOBJ_SITE, objname=site.name
+            )
+        for probe in (sensor.mjSENS_FRAMELINACC, sensor.mjSENS_SUBTREELINVEL) if probes else ():
+            spec.add_sensor(type=probe, objtype=kind.mjOBJ_BODY, objname="world")
+        with warnings.catch_warnings():  # Gymnasium's cheetah uses a deprecated attribute
+            warnings.filterwarnings("ignore", "(?s).*settotalmass")
+            return spec.compile()
+    except ValueError as error:
+        raise UserError(f"cannot load the model {file}: {error}") from None
+
+
+def read_field(model: mujoco.MjModel, field: str) -> np.ndarray:
+    """An array of the model, or an option as `opt.NAME`."""
+    return np.asarray(functools.reduce(getattr, field.split("."), model))
+
+
+def write_field(model: mujoco.MjModel, field: str, values: np.ndarray) -> None:
+    owner = model.opt if field.startswith("opt.") else model
+    setattr(owner, field.removeprefix("opt."), values if values.ndim else values.item())
+
+
+@quiet_mujoco()
+def write_fields(model: mujoco.MjModel, fields: Arrays) -> None:
+    """Also recomputes the constants that follow from them."""
+    for field, values in fields.items():
+        write_field(model, field, values)
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+
+
+def edits(model: mujoco.MjModel, original: mujoco.MjModel) -> Arrays | None:
+    """The fields in which `model` differs. None if it is another model altogether."""
+    pairs = {
+        field: (read_field(model, field), read_field(original, field)) for field in MODEL_FIELDS
+    }
+    if any(new.shape != old.shape for new, old in pairs.values()):
+        return None
+    return {field: new.copy() for field, (new, old) in pairs.items() if (new != old).any()}
 
 
 def fingerprint(model: mujoco.MjModel) -> int:
@@ -54,51 +104,3 @@ class ModelWatch:
 
     def sees_edit(self, model: mujoco.MjModel) -> bool:
         return model is not self.model or self._look() != self.seen
-
-
-class Camera:
-    """Square pictures of a body, which it follows."""
-
-    def __init__(self, model: mujoco.MjModel, size: int) -> None:
-        self.model = copy.copy(model)
-        self.model.vis.global_.offwidth = self.model.vis.global_.offheight = size
-        self.model.vis.quality.offsamples = 0
-        self.data, self.view = mujoco.MjData(self.model), mujoco.MjvCamera()
-        self.view.distance, self.view.elevation = 4.0, -15.0
-        self.size, self.scene = size, mujoco.MjvScene(self.model, maxgeom=10_000)
-        for costly in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-            self.scene.flags[costly] = False
-        try:
-            self.graphics = _graphics().GLContext(size, size)
-            self.graphics.make_current()
-            self.context = mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_100)
-        except Exception as error:
-            raise UserError(NO_GRAPHICS.format(type(error).__name__)) from None
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self.context)
-
-    def __call__(self, qpos: np.ndarray) -> np.ndarray:
-        """[size, size, 3] of uint8"""
-        self.data.qpos[:] = qpos
-        mujoco.mj_forward(self.model, self.data)
-        self.view.lookat[:] = *self.data.subtree_com[0, :2], 0.8
-        shown = mujoco.MjvOption(), None, self.view, mujoco.mjtCatBit.mjCAT_ALL
-        mujoco.mjv_updateScene(self.model, self.data, *shown, self.scene)
-        picture = np.empty((self.size, self.size, 3), np.uint8)
-        window = mujoco.MjrRect(0, 0, self.size, self.size)
-        self.graphics.make_current()
-        mujoco.mjr_render(window, self.scene, self.context)
-        mujoco.mjr_readPixels(picture, None, window, self.context)
-        return picture[::-1].copy()
-
-    def close(self) -> None:
-        self.graphics.make_current()
-        self.context.free()
-        self.graphics.free()
-
-
-def _graphics() -> Any:
-    """MuJoCo's default needs a screen, and without one it may end the whole process."""
-    if (named := os.environ.get("MUJOCO_GL")) in ("osmesa", "egl"):  # perhaps after its import
-        return importlib.import_module(f"mujoco.{named}")
-    chosen = os.environ.keys() & {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"}
-    return mujoco if chosen or sys.platform != "linux" else importlib.import_module("mujoco.osmesa")

@@ -1,8 +1,7 @@
-"""Task families on `mujoco.batch`: one call advances every live simulation."""
+"""Task families on MuJoCo: a model, and a few methods that say what it is paid for."""
 
-import contextlib
-import functools
-from collections.abc import Sequence
+import copy
+import pickle
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -11,37 +10,28 @@ import gymnasium
 import mujoco
 import numpy as np
 from gymnasium.spaces import Box
-from mujoco.batch import Batch, SimulationError
 
-from meta_rl.data.episodes import Arrays, Ending, Episodes
+from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.data.metrics import SUCCESS_KEYS
-from meta_rl.sim.family import Family, FamilyBatch, success_info
-from meta_rl.sim.models import Camera, ModelWatch, fingerprint, quiet_mujoco
-from meta_rl.sim.protocol import Step, endings_of
+from meta_rl.sim.camera import Camera
+from meta_rl.sim.engine import MEASURED, MujocoBatch, Sims, Variation
+from meta_rl.sim.family import Family, FamilyBatch
+from meta_rl.sim.fields import check_field
+from meta_rl.sim.models import (
+    ModelWatch,
+    compile_model,
+    edits,
+    fingerprint,
+    read_field,
+    write_field,
+    write_fields,
+)
+from meta_rl.sim.poses import possible
 from meta_rl.support.checks import NonNegative, Positive, checked
-from meta_rl.support.errors import UserError
+from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.logger import beside
 
 ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
-VELOCITIES = "forward_vel", "lateral_vel"  # our own infos
-
-
-class Sims:
-    """Some simulations of a batch. `sim.qpos` is that MjData field as first read, [n, ...]."""
-
-    def __init__(self, batch: "Batch | _Views", ids: np.ndarray) -> None:
-        self._batch, self._ids = batch, ids
-
-    def __getattr__(self, field: str) -> np.ndarray:
-        values = vars(self)[field] = self._batch.bind(field)[self._ids]
-        return values
-
-
-class _Views:
-    """A batch's live arrays, each looked up only once."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.bind = functools.cache(batch.bind)
 
 
 class MujocoFamily(Family):
@@ -50,42 +40,66 @@ class MujocoFamily(Family):
     model_file: str | Path  # an MJCF file; Gymnasium's are in ASSETS
     frame_skip = 5
     timestep: float | None = None  # None keeps the file's
+    integrator: mujoco.mjtIntegrator | None = None  # None keeps the file's
     reset_noise = 0.1
-    contact_forces = False  # whether `sim.cfrc_ext` is computed
+    keyframe: str | None = None  # where episodes start; None takes `home`, if the model has it
+    published_starts = False  # whether starts ignore keyframes, joint limits and quaternions' norms
+    contact_forces = False  # whether `sim.cfrc_ext` is computed even if it is never read
     max_speed = 1e4  # a joint faster than this has diverged
     fast_physics = False  # see `use_fast_physics`
     metadata = {"render_modes": ["rgb_array"]}
+    _variation: Variation | None = None
 
     def __init__(self) -> None:
         low, high = self.model.actuator_ctrlrange.T.astype(np.float32)
         limited = self.model.actuator_ctrllimited.astype(bool)
         self.action_space = Box(np.where(limited, low, -np.inf), np.where(limited, high, np.inf))
-        size = self.observe(Sims(Batch(self.model, 1, 1), np.zeros(1, int))).shape[1]
+        size = MujocoBatch(self, 1, 1).observations.shape[1]
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
         self.metadata = self.metadata | {"render_fps": round(1 / self.dt)}
 
     @cached_property
-    @quiet_mujoco()
     def model(self) -> mujoco.MjModel:
         """The nominal model, which no task ever writes to."""
-        try:
-            spec = mujoco.MjSpec.from_file(str(self.model_file))
-            total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1  # deprecated
-            if self.contact_forces:  # MuJoCo works them out only for a sensor that needs them
-                site = spec.bodies[1].add_site(name="meta_rl_probe", rgba=[0, 0, 0, 0])
-                spec.add_sensor(
-                    type=mujoco.mjtSensor.mjSENS_ACCELEROMETER,
-                    objtype=mujoco.mjtObj.mjOBJ_SITE,
-                    objname=site.name,
-                )
-            model = spec.compile()
-        except ValueError as error:
-            raise UserError(f"cannot load the model {self.model_file}: {error}") from None
-        model.opt.timestep = self.timestep or model.opt.timestep
-        if total_mass > 0:
-            mujoco.mj_setTotalmass(model, total_mass)
-            mujoco.mj_setConst(model, mujoco.MjData(model))
+        model = self._compiled()
         self._as_compiled = fingerprint(model)
+        return model
+
+    def _compiled(self, probes: bool = False) -> mujoco.MjModel:
+        model = compile_model(self.model_file, self.contact_forces, probes)
+        model.opt.timestep = self.timestep or model.opt.timestep
+        if self.integrator is not None:
+            model.opt.integrator = self.integrator
+        if self.fast_physics and model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+            model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        # What sleeps is no part of a state, so an episode could not be carried on exactly.
+        model.opt.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
+        return model
+
+    def _edits(self) -> Arrays | None:
+        """What has been changed in the model. None if it no longer follows from its file."""
+        if fingerprint(self.model) == getattr(self, "_as_compiled", None):
+            return {}
+        try:
+            return edits(self.model, self._compiled())
+        except (UserError, AttributeError):
+            return None
+
+    def probed_model(self) -> mujoco.MjModel:
+        """The model, made to compute the fields that MuJoCo leaves out unless it is asked."""
+        if (changes := self._edits()) is None:
+            raise UserError(
+                f"{type(self).__name__} reads a field that needs a sensor, which can only be added "
+                "to a model that comes from its model_file"
+            )
+        model = self._compiled(probes=True)
+        for field, values in changes.items():
+            if field.startswith("sensor_"):
+                read_field(model, field)[: len(values)] = values
+            else:
+                write_field(model, field, values)
+        model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_ENERGY)
+        model.opt.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
         return model
 
     @property
@@ -104,15 +118,45 @@ class MujocoFamily(Family):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        self._restore_model()
         if self.fast_physics:
             self.use_fast_physics()
 
     def state_dict(self) -> dict[str, Any]:
-        """Holds the model only if the user has edited it, since its format is MuJoCo's."""
+        """Holds the model only if the user has edited it."""
         state = super().state_dict()
-        if fingerprint(self.model) == self._as_compiled:
-            del state["model"]
+        del state["model"]
+        return state if self._edits() == {} else state | {"stored_model": self._stored_model()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if state.pop("model", None) is not None:
+            state["stored_model"] = self._stored_model()
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._restore_model()
+
+    def _stored_model(self) -> dict[str, Any]:
+        """Only this release of MuJoCo reads its bytes. Another needs the file and the edits."""
+        data = pickle.dumps(self.model)
+        return {"mujoco": mujoco.__version__, "bytes": data, "edits": self._edits()}
+
+    def _restore_model(self) -> None:
+        if not (stored := vars(self).pop("stored_model", None)):
+            return
+        if stored["mujoco"] == mujoco.__version__:
+            self.model = pickle.loads(stored["bytes"])
+        elif stored["edits"] is None:
+            raise UserError(
+                f"the model of this {type(self).__name__} does not come from a file, so only "
+                f"MuJoCo {stored['mujoco']} can read it"
+            )
+        else:
+            vars(self).pop("model", None)
+            for field, values in stored["edits"].items():
+                write_field(self.model, field, values)
 
     @property
     def dt(self) -> float:
@@ -132,26 +176,67 @@ class MujocoFamily(Family):
         if "_single" in vars(self) and self._watch.sees_edit(self.model):
             state, only = vars(self).pop("_single").get_state(), np.zeros(1, int)
             del self._watch
+            self._drop_camera()
             self._single.reset(only, self.start(np.random.default_rng(0), 1))
             self._single.set_state(state)
         _ = self._watch
         return self._single
 
-    @cached_property
-    def _camera(self) -> Camera:
-        return Camera(self.model, 320)
+    @property
+    def variation(self) -> Variation | None:
+        """What `randomize` does to the model, on top of the task."""
+        return self._variation
+
+    def vary(self, variation: Variation) -> None:
+        """Sets `variation`, for the env as `reset` and `step` play it."""
+        self._variation = variation
+        if "_single" in vars(self):
+            self._single.variation = variation  # type: ignore[attr-defined]
+            self._single.set_tasks([self.get_task()])
+
+    def camera(self, size: int, poses: list[np.ndarray]) -> Camera:
+        """For pictures of the current task, `size` pixels wide, that frame these poses."""
+        model, task = copy.copy(self.model), self.get_task()
+        for field, values in self._single.model_values.items():  # type: ignore[attr-defined]
+            shape = read_field(model, field).shape
+            write_field(model, field, np.broadcast_to(values, (1, *shape))[0, ...])
+        write_fields(model, {})
+        self.paint(model, task)
+        goal = self.goal_place(task)
+        return Camera(model, size, poses, None if goal is None else np.asarray(goal, float))
 
     def render(self) -> Any:
-        return self._camera(self.qpos) if self.render_mode else None
+        if not self.render_mode:
+            return None
+        shown = self._single.model_values  # type: ignore[attr-defined]
+        if "_camera" not in vars(self) or self._camera[0] is not shown:  # new with every task
+            self._drop_camera()
+            self._camera: tuple[Arrays, Camera] = shown, self.camera(320, [self.qpos])
+        return self._camera[1](self.qpos)
+
+    def _drop_camera(self) -> None:
+        if "_camera" in vars(self):
+            vars(self).pop("_camera")[1].close()
 
     def close(self) -> None:
-        if "_camera" in vars(self):
-            vars(self).pop("_camera").close()
+        self._drop_camera()
+
+    @property
+    def start_key(self) -> int:
+        """The number of the keyframe that episodes start from, or −1."""
+        names = [self.model.key(k).name for k in range(self.model.nkey)]
+        if self.keyframe is not None and self.keyframe not in names:
+            raise unknown("keyframe", self.keyframe, names or ["None"])
+        name = self.keyframe or (None if self.published_starts else "home")
+        return names.index(name) if name in names else -1
 
     def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
         """[n, nq + nv]"""
-        noise = rng.uniform(-self.reset_noise, self.reset_noise, (n, self.model.nq))
-        return np.hstack([self.model.qpos0 + noise, self.start_velocity(rng, n)])
+        model, key = self.model, self.start_key
+        poses = rng.uniform(-self.reset_noise, self.reset_noise, (n, model.nq))
+        poses += model.qpos0 if key < 0 else model.key_qpos[key]
+        speeds = self.start_velocity(rng, n) + (0 if key < 0 else model.key_qvel[key])
+        return np.hstack([poses if self.published_starts else possible(model, poses), speeds])
 
     def start_velocity(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return rng.uniform(-self.reset_noise, self.reset_noise, (n, self.model.nv))
@@ -182,21 +267,43 @@ class MujocoFamily(Family):
         """The MjModel fields that the tasks set, each [n, ...]."""
         return {}
 
+    def measures(self, sim: Sims, task: Any) -> Arrays:
+        """Named [n] arrays, such as the distance to a goal. Each episode's last value is logged."""
+        return {}
+
+    def goal_place(self, task: Any) -> np.ndarray | None:
+        """[3]: where pictures mark this one task's goal. None marks nothing."""
+        return None
+
+    def paint(self, model: mujoco.MjModel, task: Any) -> None:
+        """Changes the copy of the model that pictures are taken of, to show this one task."""
+
     def measure(self, episodes: Episodes) -> Arrays:
         # An override of `step`, or a wrapper, may have dropped the infos.
         return self.diagnostics(episodes) if "forward_vel" in episodes.env_infos else {}
 
     def diagnostics(self, episodes: Episodes) -> Arrays:
-        sums = {
-            key: episodes.row_sums(value)
-            for key, value in episodes.env_infos.items()
-            if key not in SUCCESS_KEYS
-        }
+        sums, lasts = {}, {}
+        for key, values in episodes.env_infos.items():
+            if key.startswith(MEASURED):
+                lasts[key.removeprefix(MEASURED)] = values[episodes.last_steps]
+            elif key not in SUCCESS_KEYS:
+                sums[key] = episodes.row_sums(values)
         x, y = sums.pop("forward_vel") * self.dt, sums.pop("lateral_vel", 0) * self.dt
-        return beside({"Distance": np.hypot(x, y), "ForwardProgress": x}, sums)
+        ours = {"Distance": np.hypot(x, y), "ForwardProgress": x} if self._has_a_place else {}
+        return beside(beside(ours, lasts), sums)
+
+    @property
+    def _has_a_place(self) -> bool:
+        """The default `position` of an arm is an angle, which is no distance."""
+        turns = int(self.model.jnt_type[0]) in (
+            mujoco.mjtJoint.mjJNT_HINGE,
+            mujoco.mjtJoint.mjJNT_BALL,
+        )
+        return not turns or type(self).position is not MujocoFamily.position
 
     def batch(self, size: int, threads: int) -> FamilyBatch:
-        return _MujocoBatch(self, size, threads)
+        return MujocoBatch(self, size, threads)
 
 
 class RandomPhysics(MujocoFamily):
@@ -208,6 +315,8 @@ class RandomPhysics(MujocoFamily):
     """
 
     randomized = {"body_mass": 1.5, "body_inertia": 1.5, "dof_damping": 1.3, "geom_friction": 1.5}
+    # As published, each of a body's three moments has a draw, which few real bodies could match.
+    published_inertia = False
 
     @checked
     def __init__(
@@ -215,87 +324,20 @@ class RandomPhysics(MujocoFamily):
     ) -> None:
         super().__init__()
         if bases:
-            if unfit := [f for f in bases if not isinstance(getattr(self.model, f, 0), np.ndarray)]:
-                raise UserError(f"bases: {unfit[0]} is not an array of MuJoCo's model")
             self.randomized = bases
+        for field in self.randomized:
+            check_field(self.model, field)
         self.log_scale_limit = log_scale_limit
 
     def sample_tasks(self, n: int) -> list[Arrays]:
         def draw(field: str, base: float) -> np.ndarray:
-            nominal, limit = getattr(self.model, field), self.log_scale_limit
-            return nominal * base ** np.random.uniform(-limit, limit, nominal.shape)
+            nominal, limit = read_field(self.model, field), self.log_scale_limit
+            exponents = np.random.uniform(-limit, limit, nominal.shape)
+            if field == "body_inertia" and not self.published_inertia:
+                exponents = exponents[:, :1]
+            return nominal * base**exponents
 
         return [{f: draw(f, base) for f, base in self.randomized.items()} for _ in range(n)]
 
     def model_fields(self, task: Arrays) -> Arrays:
         return {field: task[field] for field in self.randomized}
-
-
-class _MujocoBatch(FamilyBatch):
-    family: MujocoFamily
-
-    def __init__(self, family: MujocoFamily, size: int, threads: int) -> None:
-        super().__init__(family, size)
-        self.sims = Batch(family.model, size, min(threads, size))
-        self.views = _Views(self.sims)
-        # A derived field is filled only by calls made after it was first read, so read them now.
-        self.positions = family.position(Sims(self.sims, np.arange(size))).copy()
-        self.observations = family.observe(Sims(self.sims, np.arange(size)))
-
-    @quiet_mujoco()
-    def set_tasks(self, tasks: Sequence[Any]) -> None:
-        super().set_tasks(tasks)
-        fields = self.family.model_fields(self.tasks)
-        for field, values in fields.items():
-            self.sims.expand(field)[:] = values
-        if fields:
-            self.sims.set_const()
-
-    @quiet_mujoco()
-    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        self.sims.reset(ids, stage=0)  # also clears the solver's warm start and the warnings
-        self.sims.qpos[ids], self.sims.qvel[ids] = np.hsplit(starts, [self.family.model.nq])
-        self.sims.forward(ids)
-        sim = Sims(self.sims, ids)
-        self.positions[ids] = self.family.position(sim)
-        self.observations[ids] = self.family.observe(sim)
-        with np.errstate(all="ignore"):  # a first read of these fields too; the values are not used
-            still = 0 * self.positions[ids]
-            self.family.reward_terms(sim, still, self.sims.ctrl[ids], self.tasks_of(ids))
-            self.family.terminated(sim)
-            self.family.succeeded(sim, self.tasks_of(ids))
-        return self.observations[ids]
-
-    @quiet_mujoco()
-    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
-        family, sim = self.family, Sims(self.views, ids)
-        self.views.bind("ctrl")[ids] = actions
-        with contextlib.suppress(SimulationError):  # `status` says which ones failed
-            self.sims.step(ids, family.frame_skip)
-        positions, observations = family.position(sim), family.observe(sim)
-        velocity = (positions - self.positions[ids]) / family.dt
-        terms = family.reward_terms(sim, velocity, actions, self.tasks_of(ids))
-        terms = {key: np.full(len(ids), value) for key, value in terms.items()}
-        rewards = sum(terms.values(), np.zeros(len(ids)))
-        ours = dict(zip(VELOCITIES, velocity.T, strict=False))
-        ours |= success_info(family.succeeded(sim, self.tasks_of(ids)), len(ids))
-        infos = beside(ours, terms, (*VELOCITIES, *SUCCESS_KEYS))
-        endings = endings_of(family.terminated(sim), len(ids))
-
-        # MuJoCo puts a diverged body back at its default pose. That jump must earn nothing.
-        sane = (np.abs(sim.qvel) < family.max_speed).all(1) & (np.abs(sim.qpos) < 1e10).all(1)
-        diverged = ~sane | self.sims.warning[:, :, 1].any(1)[ids] | (self.sims.status[ids] != 0)
-        if diverged.any():
-            endings[diverged], rewards[diverged] = Ending.DIVERGED, 0
-            observations[diverged] = self.observations[ids[diverged]]
-            infos = {key: np.where(diverged, 0.0, value) for key, value in infos.items()}
-
-        self.positions[ids], self.observations[ids] = positions, observations
-        return Step(observations, rewards, endings, infos)
-
-    def get_state(self) -> np.ndarray:
-        return np.hstack([self.positions, self.observations, self.sims.state])
-
-    def set_state(self, state: np.ndarray) -> None:
-        cuts = np.cumsum([self.positions.shape[1], self.observations.shape[1]])
-        self.positions[:], self.observations[:], self.sims.state[:] = np.hsplit(state, cuts)

@@ -77,6 +77,10 @@ def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
 
 
 Range = Annotated[tuple[Real, Real], BeforeValidator(listed), AfterValidator(_ordered)]
+PositiveRange = Annotated[
+    tuple[Positive, Positive], BeforeValidator(listed), AfterValidator(_ordered)
+]
+Entries = Annotated[list[Any], Field(max_length=1000), BeforeValidator(_several)]
 Wrappers = Annotated[list[str | dict[str, Any]], BeforeValidator(_several)]
 
 

@@ -25,12 +25,11 @@ class WorkerLost(EnvError):
     """A remote shard died, and its samples with it. A fresh one has taken its place."""
 
 
-def unknown(kind: str, name: object, choices: Iterable[str]) -> UserError:
-    """The error for a name that is not among `choices`, with the nearest one."""
+def unknown(kind: str, name: object, choices: Iterable[str], nearest: int = 1) -> UserError:
+    """The error for a name that is not among `choices`, with so many of the nearest ones."""
     options = sorted(choices)
-    nearest = difflib.get_close_matches(str(name), options, n=1)
-    if nearest:
-        return UserError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    if found := difflib.get_close_matches(str(name), options, n=nearest):
+        return UserError(f"unknown {kind} {name!r}; did you mean {' or '.join(map(repr, found))}?")
     return UserError(f"unknown {kind} {name!r}; choose from {', '.join(options)}")
 
 

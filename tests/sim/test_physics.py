@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 from pathlib import Path
 
 import gymnasium
@@ -13,7 +14,7 @@ from helpers import build
 from meta_rl import EnvError, GaussianMLPPolicy, MAMLSampler, MujocoFamily, envs
 from meta_rl.data.episodes import Ending
 
-NAMES = [name for name, family in envs.FAMILIES.items() if issubclass(family, MujocoFamily)]
+NAMES = [name for name in envs.FAMILIES if re.search("Rand(Direc|Vel|Params)|AntRandGoal", name)]
 FIELDS = ("body_mass", "body_inertia", "dof_damping", "geom_friction")
 
 
