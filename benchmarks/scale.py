@@ -1,6 +1,6 @@
 """How ProMP's cost changes with the task, the number of tasks, the run's length, cores and Ray.
 
-python benchmarks/scale.py point | tasks | memory | cores | ray
+python benchmarks/scale.py point | tasks | memory | cores | randomize | ray
 """
 
 import contextlib
@@ -97,6 +97,19 @@ def cores(preset: str = "cavia", repeats: int = 30):
     serial = 2 / ratios[0] - 1
     print(f"serial share {serial:.0%}, so at best", end=" ")
     print(*(f"{1 / (serial + (1 - serial) / n):.1f} times on {n} cores" for n in (8, 16)), sep=", ")
+
+
+@app.command()
+def randomize(repeats: int = 20):
+    """What drawing and applying four rules costs, as a share of an iteration of `cavia`.
+
+    Their factors are so near to 1 that the physics itself takes no longer.
+    """
+    fields = "body_mass", "geom_friction", "dof_damping", "opt.gravity"
+    rules = [{"field": field, "scale": [0.999, 1.001]} for field in fields]
+    with started("cavia") as (plain, _), started("cavia", randomize=rules) as (varied, _):
+        plain(), varied()
+        show("plain, randomized, ratio", [(plain(), varied()) for _ in range(repeats)])
 
 
 @app.command()

@@ -23,7 +23,12 @@ TRAINING = {
     "The run": [experiment.RunKeys, rl.Trainer],
     "Sampling": [rl.MAMLSampler, rl.NormalizedEnv],
     "Policy": [rl.GaussianMLPPolicy],
-    "Advantages": [rl.MAMLSampleProcessor, *catalog.BASELINES.values(), rl.TaskCritic],
+    "Advantages": [
+        rl.MAMLSampleProcessor,
+        *catalog.BASELINES.values(),
+        rl.TaskCritic,
+        rl.WithOuterCritic,
+    ],
     "Inner step": [MAMLAlgo, Variant],
     "Outer step": [rl.PPOMAML, rl.PPO, rl.TrustRegionMAML],
     **{name.upper(): [method, *method.parts] for name, method in catalog.METHODS.items()},

@@ -1,5 +1,8 @@
 <mujoco model="throw">
   <option timestep="0.005" integrator="implicitfast" cone="elliptic"/>
+  <asset>
+    <texture type="skybox" builtin="flat" rgb1="0.5 0.5 0.55" rgb2="0.5 0.5 0.55" width="8" height="8"/>
+  </asset>
   <worldbody>
     <light pos="1 -1 3" dir="0 0.3 -1" directional="true"/>
     <!-- The ground has priority, so its friction alone counts. -->

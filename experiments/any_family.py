@@ -62,6 +62,21 @@ PRESETS: Presets = {
     "oracle": {"base": "blind", "observe_task": True},
 }
 
+# What `cavia` needs on a body that is harder than the cheetah. The next few rewards tell the inner
+# step which task this is, while the outer step still looks far ahead.
+HARDER = {
+    "base": "cavia",
+    "hidden_sizes": [96, 96],
+    "num_ppo_steps": 5,
+    "learning_rate": 3e-3,
+    "critic_epochs": 4,
+    "critic_minibatches": 4,
+    "discount": 0.7,
+    "gae_lambda": 1,
+    "outer_discount": 0.97,
+    "outer_gae_lambda": 0.9,
+}
+
 if __name__ == "__main__":
     from meta_rl.cli.commands import run_script
 

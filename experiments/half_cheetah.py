@@ -1,6 +1,7 @@
 """The cheetah: learn a direction, a speed, or a body."""
 
 from meta_rl.experiments import Presets
+from meta_rl.experiments.any_family import HARDER
 
 PRESETS: Presets = {
     "cheetah-dir": {
@@ -21,6 +22,19 @@ PRESETS: Presets = {
         "base": "cheetah-dir",
         "max_steps": 5_984_000,  # the last whole iteration within 6M
         "learning_rate_decay": 0.995,
+    },
+    "cheetah-motors": {
+        **HARDER,
+        "env": "HalfCheetahRandMotorsEnv",
+        "max_steps": 12_000_000,
+        "meta_batch_size": 16,
+        "rollouts_per_meta_task": 4,
+        "num_minibatches": 2,
+        "context_size": 12,
+        "inner_lr": 4,
+        "discount": 0.8,
+        "outer_discount": 0.98,
+        "learning_rate_decay": 0.997,
     },
     "cheetah-params": {"base": "hopper-params", "env": "HalfCheetahRandParamsEnv"},
     "paper/cheetah-dir": {"env": "HalfCheetahRandDirecEnv"},

@@ -1,8 +1,25 @@
 """The humanoid: learn a direction."""
 
 from meta_rl.experiments import Presets
+from meta_rl.experiments.any_family import HARDER
 
 PRESETS: Presets = {
+    "humanoid-dir": {
+        **HARDER,
+        "env": "HumanoidRandDirecEnv",
+        "max_steps": 5_000_000,
+        # The cost of impacts hides the direction, so the inner step needs many steps.
+        "rollouts_per_meta_task": 16,
+        "context_size": 16,
+        "inner_lr": 6,
+        "discount": 0.5,
+        "init_std": 1,
+        "output_gain": 0.1,
+        "num_minibatches": 2,
+        "num_ppo_steps": 4,
+        "learning_rate": 1.5e-3,
+        "learning_rate_decay": 0.997,
+    },
     "paper/humanoid-dir": {"env": "HumanoidRandDirecEnv", "hidden_sizes": [128, 128]},
     "paper/humanoid-dir-2d": {"base": "paper/humanoid-dir", "env": "HumanoidRandDirec2DEnv"},
 }

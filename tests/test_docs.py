@@ -73,6 +73,8 @@ def shrunk(words):
         "studies",
         "envs",
         "evaluation",
+        "random-physics",
+        "needs-adaptation",
         "single-task",
         "imitation",
         "offline",
@@ -86,7 +88,7 @@ def test_a_pages_examples_run_in_order(page, monkeypatch):
         if language == "python":
             exec(block, {})
             continue
-        for line in block.splitlines():
+        for line in block.replace("\\\n", "").splitlines():
             program, *words = shlex.split(line, comments=True)
             if "meta_rl.experiments.offline" in words:
                 make_datasets(words[-1], rows=100, ppo_steps=5, threads=1)
@@ -103,6 +105,12 @@ def test_the_manuals_links_lead_somewhere():
             titles = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if part else []
             slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
             assert not part or part in slugs, (page.name, name, part)
+
+
+def test_the_table_of_rules_suits_the_hopper():
+    rules = re.findall(r"\| `(\{field.*)` \|", (DOCS / "random-physics.md").read_text("utf-8"))
+    keys = config.parse_overrides([f"randomize=[{', '.join(rules)}]"])
+    assert len(meta_rl.make_env("Hopper-v5", **keys).get_task()) == len(rules) == 7
 
 
 def test_training_and_testing_scripts():

@@ -48,6 +48,8 @@ def space_sizes(env: Env) -> tuple[int, int]:
             f"{env_name(env)} has the action space {actions}; "
             "use a Gymnasium Box, Discrete, MultiDiscrete or MultiBinary"
         )
+    if not spaces.flatdim(actions):
+        raise UserError(f"{env_name(env)} has no actions; a MuJoCo model needs an actuator")
     return spaces.flatdim(observations), sum(choices(actions)) or spaces.flatdim(actions)
 
 

@@ -39,9 +39,12 @@ def iterated(trainer):
         return shards.shards[0].samples, trainer.sampler.tasks
 
 
-def test_advantages_equal_a_plain_loop_and_the_inner_step_keeps_its_own(float64):
+@pytest.mark.parametrize("own_view", [False, True])
+def test_advantages_equal_a_plain_loop_and_the_inner_step_keeps_its_own(own_view, float64):
     keys = {"env": "helpers:LineEnv", "normalization_scale": 2, "discount": 0.9, "gae_lambda": 0.8}
-    trainer = build(**keys, **CRITIC, critic_learning_rate=1e-300)
+    outer = {"outer_discount": 0.9, "outer_gae_lambda": 0.8} if own_view else {}
+    keys |= {"discount": 0, "gae_lambda": 0.3} if own_view else {}
+    trainer = build(**keys, **CRITIC, **outer, critic_learning_rate=1e-300)
     critic = trainer.processor.critic
     weights = critic.weights.params = torch.randn(len(critic.weights.params))
     scale = float(critic.scale.std)
