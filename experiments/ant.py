@@ -1,14 +1,19 @@
 """The ant: learn a direction, a goal, or a body."""
 
 from meta_rl.experiments import Presets
-from meta_rl.experiments.any_family import HARDER
+from meta_rl.experiments.any_family import TWO_VIEWS
 
 PRESETS: Presets = {
     "paper/ant-dir": {"env": "AntRandDirecEnv"},
     "paper/ant-dir-2d": {"env": "AntRandDirec2DEnv"},
     "paper/ant-goal": {"env": "AntRandGoalEnv", "num_inner_grad_steps": 2},
     "ant-dir": {"base": "cheetah-dir-best", "env": "AntRandDirecEnv", "max_steps": 4_000_000},
-    "ant-leg": {**HARDER, "env": "AntRandLegEnv", "max_steps": 2_000_000, "normalization_scale": 5},
+    "ant-leg": {
+        **TWO_VIEWS,
+        "env": "AntRandLegEnv",
+        "max_steps": 2_000_000,
+        "normalization_scale": 5,
+    },
     "ant-params": {"base": "hopper-params", "env": "AntRandParamsEnv"},
 }
 

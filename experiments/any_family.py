@@ -29,12 +29,13 @@ PRESETS: Presets = {
         "base": "promp",
         "max_steps": 1_200_000,
         "rollouts_per_meta_task": 8,
-        "hidden_sizes": [96, 96],
         "context_size": 4,
         "adapt_params": ["context"],
         "normalize_inner_gradient": True,
         "inner_lr": 2,
-        "num_ppo_steps": 5,
+        "num_ppo_steps": 4,
+        "critic_epochs": 2,
+        "critic_minibatches": 3,
         "learning_rate": 3e-3,
         "learning_rate_decay": 0.994,
     },
@@ -62,15 +63,16 @@ PRESETS: Presets = {
     "oracle": {"base": "blind", "observe_task": True},
 }
 
-# What `cavia` needs on a body that is harder than the cheetah. The next few rewards tell the inner
-# step which task this is, while the outer step still looks far ahead.
-HARDER = {
+# `cavia` with more computing for each sample.
+LARGER = {
     "base": "cavia",
     "hidden_sizes": [96, 96],
     "num_ppo_steps": 5,
-    "learning_rate": 3e-3,
     "critic_epochs": 4,
     "critic_minibatches": 4,
+}
+# The next few rewards tell the inner step which task this is, and the outer step looks far ahead.
+TWO_VIEWS = LARGER | {
     "discount": 0.7,
     "gae_lambda": 1,
     "outer_discount": 0.97,

@@ -1,7 +1,7 @@
 """The cheetah: learn a direction, a speed, or a body."""
 
 from meta_rl.experiments import Presets
-from meta_rl.experiments.any_family import HARDER
+from meta_rl.experiments.any_family import TWO_VIEWS
 
 PRESETS: Presets = {
     "cheetah-dir": {
@@ -24,7 +24,7 @@ PRESETS: Presets = {
         "learning_rate_decay": 0.995,
     },
     "cheetah-motors": {
-        **HARDER,
+        **TWO_VIEWS,
         "env": "HalfCheetahRandMotorsEnv",
         "max_steps": 12_000_000,
         "meta_batch_size": 16,

@@ -1,11 +1,11 @@
 """The humanoid: learn a direction."""
 
 from meta_rl.experiments import Presets
-from meta_rl.experiments.any_family import HARDER
+from meta_rl.experiments.any_family import TWO_VIEWS
 
 PRESETS: Presets = {
     "humanoid-dir": {
-        **HARDER,
+        **TWO_VIEWS,
         "env": "HumanoidRandDirecEnv",
         "max_steps": 5_000_000,
         # The cost of impacts hides the direction, so the inner step needs many steps.

@@ -1,11 +1,12 @@
 """The walker: learn a direction, a speed, or a body."""
 
 from meta_rl.experiments import Presets
+from meta_rl.experiments.any_family import LARGER
 
 PRESETS: Presets = {
     "walker-params": {"base": "hopper-params-best", "env": "Walker2DRandParamsEnv"},
     "walker-dir": {
-        "base": "cavia",
+        **LARGER,
         "env": "Walker2DRandDirecEnv",
         "max_steps": 3_000_000,
     },

@@ -99,6 +99,8 @@ class TaskCritic(MLPBaseline):
         return super().state_dict() | {"tasks": self.tasks.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if len(state["weights"]["params"]) != len(self.weights.params):
+            return  # the tasks or the layers now have another size, so it starts afresh
         super().load_state_dict(state)
         self.tasks = Normalizer.from_state(state["tasks"])
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from meta_rl.runs.config import Config, Values, read_file
 from meta_rl.runs.experiment import Experiment
+from meta_rl.runs.notices import since_format_1
 from meta_rl.shards.files import users_files
 from meta_rl.support import checkpoint
 from meta_rl.support.seeding import first_seed
@@ -115,5 +116,5 @@ def restored(given: Config, path: Path, build: Callable[[Config], Experiment]) -
                 f"params.json now has {key}={now[key]}, which applies from here on; "
                 f"the first {trainer.itr} iterations had {value}"
             )
-    experiment.notices += edited_files(experiment, noted)
+    experiment.notices += edited_files(experiment, noted) if noted else since_format_1(trainer.env)
     return experiment

@@ -6,6 +6,7 @@ from meta_rl.data.env_facts import Env, env_name, missing_task_methods, own_hori
 from meta_rl.runs.config import Values
 from meta_rl.sim.batches import inner_env
 from meta_rl.sim.family import Family
+from meta_rl.sim.physics import MujocoFamily, RandomPhysics
 from meta_rl.sim.randomized import Randomized
 
 # keys: (when they have no effect, in words and as a test of the settings)
@@ -78,4 +79,24 @@ def about_env(env: Env, settings: Values, from_presets: set[str]) -> Iterator[st
         yield (
             f"the preset's max_path_length={length} replaces the {own} steps of {name}; "
             "max_path_length=null keeps the env's"
+        )
+
+
+def since_format_1(env: Env) -> Iterator[str]:
+    """Corrections that change a user's own body in the middle of a run of the first release."""
+    body, name = env.unwrapped, env_name(env)
+    if not isinstance(body, MujocoFamily):
+        return
+    model, own_start = body.model, type(body).start is not MujocoFamily.start
+    constrained = body.start_key >= 0 or model.jnt_limited.any() or model.nq > model.nv
+    if constrained and not (body.published_starts or own_start):
+        yield (
+            f"{name} now starts from its keyframe and within its joints' limits; give it "
+            "published_starts = True for the starts that this run began with"
+        )
+    draws_inertia = isinstance(body, RandomPhysics) and "body_inertia" in body.randomized
+    if draws_inertia and not body.published_inertia:  # type: ignore[attr-defined]
+        yield (
+            f"{name} now draws one factor for each body's inertia; give it "
+            "published_inertia = True for the tasks that this run began with"
         )

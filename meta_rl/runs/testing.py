@@ -6,6 +6,7 @@ import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,10 @@ from meta_rl.runs.config import Values, read_data
 from meta_rl.runs.experiment import Experiment, all_keys
 from meta_rl.runs.results import MAX_TASK_BYTES, Results
 from meta_rl.sampling.sampler import MAMLSampler
-from meta_rl.sampling.tasks import IGNORES_SEED, SPLITS, others
+from meta_rl.sampling.tasks import BLOCK, IGNORES_SEED, SPLITS, others
 from meta_rl.sim.batches import inner_env
 from meta_rl.sim.protocol import draw_tasks
+from meta_rl.sim.randomized import meaning_of_draws
 from meta_rl.support import logger
 from meta_rl.support.checks import Count, Natural, Rates, configurable
 from meta_rl.support.errors import UserError, unknown
@@ -122,8 +124,27 @@ class Test:
             warnings.warn(
                 "these tasks are given, so no range in env_args changes them", stacklevel=1
             )
+        if self.experiment.settings["observe_task"] and not self._reads_training_tasks:
+            raise UserError("this oracle was shown other draws: change only the rules' ranges")
+        if plan.split == "train" and not self._reads_training_tasks:
+            raise UserError("training's tasks mean nothing under these rules: choose another split")
         with self.trainer.runtime.active("test", "tasks"):
             self.tasks = self._tasks()
+
+    @cached_property
+    def _reads_training_tasks(self) -> bool:
+        """Other rules of `randomize` could take a payload for a factor, say."""
+        now = meaning_of_draws(inner_env(self.trainer.env))
+        if not now and "randomize" not in self.changed:
+            return True
+        return now == meaning_of_draws(inner_env(self.as_trained().env))
+
+    def _spare_tasks(self) -> Iterator[Any]:
+        """For the control, if the test's own tasks are all equal."""
+        if self._reads_training_tasks:
+            yield from training_tasks(self.as_trained())
+        else:
+            yield from self.trainer.sampler.source.batch("train", 0, BLOCK)
 
     def _tasks(self) -> list[Any]:
         plan, source = self.plan, self.trainer.sampler.source
@@ -168,9 +189,7 @@ class Test:
         with self.trainer.runtime.active("test", "tasks"):
             if self.has_tasks:
                 seen = self._count_seen()
-                wrong = (
-                    others(self.tasks, training_tasks(self.as_trained())) if self.steps else None
-                )
+                wrong = others(self.tasks, self._spare_tasks()) if self.steps else None
         scores, _ = self.scores(wrong)
         names = list({name: None for score in scores for name in score.by_task})
         if self.steps and self.has_tasks and not wrong:
@@ -182,6 +201,8 @@ class Test:
 
     def _count_seen(self) -> int | None:
         """None if training's tasks cannot be drawn again."""
+        if not self._reads_training_tasks:
+            return 0
         source = self.as_trained().sampler.source
         if not source.pool and self.as_trained().task is None and not source.repeats():
             warnings.warn(f"it is unknown which tasks training had: {IGNORES_SEED}", stacklevel=1)

@@ -1,6 +1,8 @@
 """Which fields of a MuJoCo model a task may change, whose their rows are, and to what values."""
 
+from collections.abc import Collection
 from fnmatch import fnmatchcase
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -14,7 +16,7 @@ OWNERS = {"body": "body", "jnt": "joint", "dof": "joint", "qpos": "joint", "geom
 OWNERS |= {"site": "site", "cam": "camera", "light": "light", "mat": "material", "pair": "pair"}
 OWNERS |= {"eq": "equality", "tendon": "tendon", "actuator": "actuator", "opt": "option"}
 UNSAFE = {
-    "MuJoCo derives it from other fields": (
+    "MuJoCo derives it when it compiles the model": (
         *("*0", "*_aabb", "body_subtreemass", "body_margin", "dof_length", "geom_rbound"),
         *("geom_fluid", "actuator_lengthrange"),
     ),
@@ -39,20 +41,37 @@ def owner(field: str) -> str:
 
 
 def _why_unsafe(model: mujoco.MjModel, field: str) -> str | None:
-    values = read_field(model, field) if not callable(getattr(model, field, None)) else None
-    if field not in MODEL_FIELDS or not owner(field) or values.dtype.kind != "f":  # type: ignore[union-attr]
-        return "it is a part of the model's structure"
-    return next((why for why, patterns in UNSAFE.items() if _matches(field, patterns)), None)
+    reasons = [why for why, patterns in UNSAFE.items() if _matches(field, patterns)]
+    if field not in MODEL_FIELDS or not owner(field) or read_field(model, field).dtype.kind != "f":
+        reasons.append("it is a part of the model's structure")
+    return next(iter(reasons), None)
 
 
-def check_field(model: mujoco.MjModel, field: str) -> None:
-    """Refuses a field that does not exist, or that cannot be changed once a model is compiled."""
+def check_exists(model: mujoco.MjModel, field: str) -> None:
     if field not in {*dir(model), *(f"opt.{name}" for name in dir(model.opt))}:
         safe = [name for name in MODEL_FIELDS if not _why_unsafe(model, name)]
         by_ending = [name for name in safe if name.endswith((f"_{field}", f".{field}"))]
         raise unknown("field", field, by_ending or safe, nearest=3)
+
+
+def check_field(model: mujoco.MjModel, field: str) -> None:
+    """Refuses a field that does not exist, or that cannot be changed once a model is compiled."""
+    check_exists(model, field)
     if why := _why_unsafe(model, field):
         raise UserError(f"{field} cannot be changed safely: {why}")
+
+
+def check_counts(model: mujoco.MjModel, field: str, rows: Any, varied: Collection[str]) -> None:
+    """Refuses a field that this model ignores, given the others that are `varied`."""
+    air = model.opt.density or model.opt.viscosity or {"opt.density", "opt.viscosity"} & {*varied}
+    overrides = model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE)
+    switch = field.removesuffix("range") + "limited"
+    if field == "opt.wind" and not air:
+        raise UserError("opt.wind does nothing without air: add to opt.density or opt.viscosity")
+    if field.startswith("opt.o_") and not overrides:
+        raise UserError(f"{field} does nothing unless the model's flag `override` is on")
+    if field.endswith("range") and not getattr(model, switch)[rows].any():
+        raise UserError(f"{field} does nothing here, since {switch} is off")
 
 
 def elements(model: mujoco.MjModel, field: str) -> np.ndarray:

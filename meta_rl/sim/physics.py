@@ -16,7 +16,7 @@ from meta_rl.data.metrics import SUCCESS_KEYS
 from meta_rl.sim.camera import Camera
 from meta_rl.sim.engine import MEASURED, MujocoBatch, Sims, Variation
 from meta_rl.sim.family import Family, FamilyBatch
-from meta_rl.sim.fields import check_field
+from meta_rl.sim.fields import check_exists
 from meta_rl.sim.models import (
     ModelWatch,
     compile_model,
@@ -326,7 +326,9 @@ class RandomPhysics(MujocoFamily):
         if bases:
             self.randomized = bases
         for field in self.randomized:
-            check_field(self.model, field)
+            check_exists(self.model, field)
+            if not (field.startswith("opt.") or np.ndim(getattr(self.model, field))):
+                raise UserError(f"bases: {field} is not an array of MuJoCo's model")
         self.log_scale_limit = log_scale_limit
 
     def sample_tasks(self, n: int) -> list[Arrays]:

@@ -10,14 +10,14 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from meta_rl.data.env_facts import env_name, has_method, has_tasks
+from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks
 from meta_rl.data.episodes import Arrays
 from meta_rl.sim.engine import MujocoBatch
-from meta_rl.sim.family import Family
+from meta_rl.sim.family import Family, FamilyBatch
 from meta_rl.sim.models import read_field, write_fields
 from meta_rl.sim.physics import MujocoFamily
 from meta_rl.sim.protocol import BatchAround, EnvBatch, draw_tasks
-from meta_rl.sim.rules import Rules
+from meta_rl.sim.rules import CORNERS, Rules
 from meta_rl.support.errors import UserError
 from meta_rl.support.portable import Portable
 from meta_rl.support.seeding import stream
@@ -48,7 +48,8 @@ class Randomized(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
         self._family = env.unwrapped if isinstance(env.unwrapped, MujocoFamily) else None
         if nominal:
             write_fields(self._model, nominal)
-        self.rules, self.has_goals = Rules(rules, self._model), has_tasks(env)
+        self.has_goals = has_tasks(env)
+        self.rules = Rules(rules, self._model, self._own_fields())
         self._nominal = {} if self._family else self._now()
         self._arguments = (env, copy.deepcopy(rules), self._nominal), {}
         self._task: Any = None
@@ -58,6 +59,14 @@ class Randomized(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
     @property
     def _model(self) -> mujoco.MjModel:
         return self.env.unwrapped.model  # type: ignore[attr-defined]
+
+    def _own_fields(self) -> Arrays:
+        """What some of a family's own tasks set in its model, each [CORNERS, ...]."""
+        if not (isinstance(self.env, MujocoFamily) and self.has_goals):
+            return {}
+        some, rng = FamilyBatch(self.env, CORNERS), stream(0)
+        some.set_tasks([draw_tasks(self.env, 1, rng)[0] for _ in range(CORNERS)])
+        return self.env.model_fields(some.tasks)
 
     def _now(self) -> Arrays:
         return {field: read_field(self._model, field).copy() for field in self.rules.fields}
@@ -159,6 +168,11 @@ class Randomized(Portable, gymnasium.Wrapper[Any, Any, Any, Any]):
         if state["task"] is not None:
             self.set_task(state["task"])
         self._task_is_given = state["given"]
+
+
+def meaning_of_draws(env: Env) -> list[Any]:
+    """Equal for two envs if the physics of a task is the same in both."""
+    return env.rules.meaning if isinstance(env, Randomized) else []
 
 
 def _are_numbers(values: Any, count: int) -> bool:

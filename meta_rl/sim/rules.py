@@ -140,9 +140,17 @@ def _table(model: mujoco.MjModel, field: str, values: np.ndarray | None = None) 
 
 
 class Rules:
-    """A list of rules, checked against a model. A draw is a dict, with an array for each rule."""
+    """A list of rules, checked against a model. A draw is a dict, with an array for each rule.
 
-    def __init__(self, entries: Sequence[Any], model: mujoco.MjModel) -> None:
+    Args:
+        entries: The rules, as dicts.
+        model: The nominal model.
+        given: Examples [CORNERS, ...] of the fields that the env's own tasks set.
+    """
+
+    def __init__(
+        self, entries: Sequence[Any], model: mujoco.MjModel, given: Arrays | None = None
+    ) -> None:
         self.placed: dict[str, _Placed] = {}
         for number, entry in enumerate(entries, 1):
             try:
@@ -152,7 +160,20 @@ class Rules:
                 raise UserError(f"randomize, rule {number}: {error}") from None
             name = "+".join(placed.rule.field)
             self.placed[f"{name}#{number}" if name in self.placed else name] = placed
-        self._check_extremes(model)
+        try:
+            for field in self.fields:
+                fields.check_counts(model, field, self.rows(field), self.fields)
+            self._check_extremes(model, given or {})
+        except UserError as error:
+            raise UserError(f"randomize: {error}") from None
+
+    @property
+    def meaning(self) -> list[Any]:
+        """Equal for two lists of rules if a draw does the same under both."""
+        return [
+            (name, bool(p.rule.add), p.rule.columns, p.size, [r.tolist() for r in p.rows.values()])
+            for name, p in self.placed.items()
+        ]
 
     @property
     def fields(self) -> list[str]:
@@ -173,15 +194,19 @@ class Rules:
             if not (rule.add or field in added or values.any()):
                 raise UserError(f"it scales nothing but zeros in {field}: use add")
 
-    def _check_extremes(self, model: mujoco.MjModel) -> None:
+    def _check_extremes(self, model: mujoco.MjModel, given: Arrays) -> None:
         rng, draws = np.random.default_rng(0), {}
         for name, placed in self.placed.items():
-            draws[name] = rng.choice(placed.rule.extremes, (CORNERS, placed.size))
+            draws[name] = rng.choice(extremes := placed.rule.extremes, (CORNERS, placed.size))
+            draws[name][0], draws[name][1] = min(extremes), max(extremes)
+        values, trial = self.applied(model, given, draws), copy.copy(model)
         try:
-            values = self.applied(model, {}, draws)
-            write_fields(copy.copy(model), {field: each[0] for field, each in values.items()})
-        except (UserError, mujoco.FatalError) as error:
-            raise UserError(f"randomize: {error}") from None
+            for corner in range(2):
+                write_fields(trial, {field: values[field][corner] for field in self.fields})
+        except mujoco.FatalError as error:
+            raise UserError(
+                f"MuJoCo refuses a change of {', '.join(self.fields)}: {error}"
+            ) from None
 
     def draw(self, rng: np.random.Generator) -> Arrays:
         return {name: p.rule.draws(rng.uniform(size=p.size)) for name, p in self.placed.items()}

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import gymnasium
 import mujoco
@@ -269,6 +270,9 @@ def test_a_run_resumes_exactly_and_tests_under_other_rules(name, tmp_path):
         ({"field": "dof_damping", "choose": [1, -1]}, "must not be negative"),
         ({"field": "jnt_range", "choose": [-1]}, "stay in order"),
         ({"field": "body_inertia", "columns": 0, "scale": [1, 9]}, "other two together"),
+        ({"field": "opt.wind", "add": [1, 5]}, "does nothing without air"),
+        ({"field": "opt.o_margin", "add": [0, 1]}, "flag `override`"),
+        ({"field": "actuator_forcerange", "add": [1, 5]}, "actuator_forcelimited is off"),
         ({"scale": [1, 2]}, "names no field"),
         ("body_mass", "a rule is like"),
     ],
@@ -284,6 +288,43 @@ def test_an_env_without_a_model_and_a_free_bodys_place_are_refused():
         make_env("Pendulum-v1", randomize=[MASS])
     with pytest.raises(UserError, match="its joint is free"):
         make_env("Ant-v5", randomize=[MASS | {"field": "body_pos"}])
+
+
+def test_a_rule_is_checked_at_both_ends_and_on_top_of_the_familys_own_physics(tmp_path):
+    with pytest.raises(UserError, match="must stay positive"):
+        make_env("HopperRandParamsEnv", randomize=[{"field": "body_mass", "add": [-2, 0]}])
+    (tmp_path / "ball.xml").write_text(
+        "<mujoco><worldbody><body><freejoint/><geom size='1'/></body></worldbody></mujoco>"
+    )
+    for shift in ([-0.1, 0], [0, 0.1]):  # MuJoCo has compiled it as a body with no such offset
+        with pytest.raises(UserError, match="MuJoCo refuses a change of body_ipos"):
+            rule = {"field": "body_ipos", "add": shift}
+            make_env(Kicker, {"file": tmp_path / "ball.xml"}, randomize=[rule])
+
+
+def test_trainings_draws_are_never_read_under_rules_that_mean_something_else():
+    torso = {"field": "body_mass", "names": "torso", "choose": [1, 2]}
+    keys = TINY | {"env": "Hopper-v5", "randomize": [torso], "outer_critic": True}
+    Run.create("point", keys, "run").train()
+    Run.create("point", keys | {"observe_task": True}, "oracle").train()
+
+    def seen(folder, rule, **plan):
+        Run.open(folder, {"randomize": [rule]}).test(tasks=4, **plan)
+        return json.loads(Path(folder, "test/settings.json").read_text())["tasks_in_training"]
+
+    assert seen("oracle", torso | {"choose": [2]}) == 4
+    assert seen("run", torso | {"names": "foot"}) == 0
+    assert seen("run", {"field": "opt.gravity", "scale": [2, 2]}) == 0
+    with pytest.raises(UserError, match="mean nothing under these rules"):
+        seen("run", torso | {"names": "foot"}, split="train")
+    with pytest.raises(UserError, match="oracle was shown other draws"):
+        seen("oracle", torso | {"names": "foot"})
+
+    edited = json.loads(Path("run/params.json").read_text()) | {"randomize": [MASS]}
+    Path("run/params.json").write_text(json.dumps(edited))
+    run = Run.resume("run", {"n_itr": 3})
+    run.train()
+    assert run.trainer.processor.critic.tasks.count == 4  # those of the last iteration alone
 
 
 def test_every_field_that_mujoco_derives_is_refused_and_every_other_has_names():

@@ -6,9 +6,9 @@ import pickle
 import mujoco
 import numpy as np
 import pytest
-from helpers import build
+from helpers import TINY, build
 
-from meta_rl import MujocoFamily, RandomPhysics, UserError, envs
+from meta_rl import MujocoFamily, RandomPhysics, Run, UserError, envs
 from meta_rl.sim.batches import make_batch, metrics
 from meta_rl.sim.physics import ASSETS
 
@@ -154,6 +154,15 @@ def test_a_users_random_bodies_are_possible_and_may_vary_an_option():
     np.testing.assert_allclose(falling, [task["opt.gravity"][2] * env.dt for task in tasks])
     with pytest.raises(UserError, match="did you mean 'body_mass'"):
         OwnHopper(bases={"body_mas": 2})
+
+
+def test_a_run_of_the_first_release_is_told_of_the_corrections():
+    run = Run.create("point", TINY | {"env": "test_robots:OwnHopper", "n_itr": 1}, "run")
+    run.train()
+    assert not Run.resume("run").experiment.notices
+    (run.folder / "trained.json").unlink()  # format 1 has none
+    starts, inertia = Run.resume("run").experiment.notices
+    assert "published_starts" in starts and "published_inertia" in inertia
 
 
 def red_centre(picture):
