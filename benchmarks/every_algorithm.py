@@ -29,7 +29,9 @@ def interval(values):
 if __name__ == "__main__":
     logger.configure(format_strs=())
     print("| `algo=` | Gain before training | Gain after | Difference |\n|---|---|---|---|")
-    for name in catalog.ALGORITHMS:
+    for name, named in catalog.ALGORITHMS.items():
+        if named.algorithm.single_task:  # it trains with no inner step
+            continue
         keys = SMALLER | (DICE if "dice" in name else {})
         keys |= config.parse_overrides(sys.argv[1:]) | {"algo": name}
         judge = Experiment(config.load("point", keys | {"meta_batch_size": 40})).trainer

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import meta_rl as rl
+from meta_rl.algos import rl2
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.algos.maml import Variant
 from meta_rl.runs import catalog, experiment, offline_experiment
@@ -31,11 +32,13 @@ TRAINING = {
     ],
     "Inner step": [MAMLAlgo, Variant],
     "Outer step": [rl.PPOMAML, rl.PPO, rl.TrustRegionMAML],
+    "Memory": [rl.BeliefPolicy, rl.VariBAD],
     **{name.upper(): [method, *method.parts] for name, method in catalog.METHODS.items()},
 }
 ELSEWHERE = dict.fromkeys(RESUME_KEYS - LENGTH_KEYS, "Where it runs")
 ELSEWHERE |= dict.fromkeys(["baseline", "return_baseline", "outer_critic"], "Advantages")
 ELSEWHERE |= {"num_inner_grad_steps": "Inner step", "entropy_bonus": "Outer step"}
+ELSEWHERE |= {"trial_episodes": "Memory"}
 OFFLINE = {
     "Offline: the run": [offline_experiment.OfflineKeys],
     "Offline: dynamics": [rl.Ensemble],
@@ -114,6 +117,7 @@ def page():
         others = [family | {"algo": name} for name in ("maml-trpo", "vpg-dice")]
         others.append(family | {"outer_critic": True})
         meta = defaults(experiment.Experiment, family, *others)
+        meta |= {"trial_episodes": rl2.SETTINGS["trial_episodes"]}
         single = defaults(experiment.Experiment, one, one | {"algo": "trpo"})
         source = {"env": "FreePointEnv", "dataset": data}
         offline = defaults(offline_experiment.OfflineExperiment, source)

@@ -14,6 +14,7 @@ from .bipeds import (
     Walker2DRandParamsEnv,
     Walker2DRandVelEnv,
 )
+from .exploring import GridworldEnv, SparsePointEnv
 from .gymnasium_v5 import HalfCheetahV5, HopperV5, SwimmerV5, Walker2dV5
 from .half_cheetah import HalfCheetahRandDirecEnv, HalfCheetahRandParamsEnv, HalfCheetahRandVelEnv
 from .humanoid import HumanoidRandDirec2DEnv, HumanoidRandDirecEnv
@@ -43,6 +44,8 @@ FAMILIES: dict[str, type[Family]] = {
         MetaPointEnvMomentum,
         MetaPointEnvWalls,
         Navigation2DEnv,
+        SparsePointEnv,
+        GridworldEnv,
         BernoulliBanditEnv,
         GaussianBanditEnv,
         TabularMDPEnv,

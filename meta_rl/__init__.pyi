@@ -10,6 +10,7 @@ from meta_rl.algos.maml import TRPOMAML as TRPOMAML
 from meta_rl.algos.maml import VPGMAML as VPGMAML
 from meta_rl.algos.promp import PPOMAML as PPOMAML
 from meta_rl.algos.promp import ProMP as ProMP
+from meta_rl.algos.rl2 import RL2 as RL2
 from meta_rl.algos.single import NPG as NPG
 from meta_rl.algos.single import PPO as PPO
 from meta_rl.algos.single import TRPO as TRPO
@@ -20,6 +21,8 @@ from meta_rl.algos.valor.contexts import WithContexts as WithContexts
 from meta_rl.algos.valor.policies import CategoricalContextPolicy as CategoricalContextPolicy
 from meta_rl.algos.valor.policies import GaussianContextPolicy as GaussianContextPolicy
 from meta_rl.algos.valor.processor import VALORProcessor as VALORProcessor
+from meta_rl.algos.varibad import BeliefPolicy as BeliefPolicy
+from meta_rl.algos.varibad import VariBAD as VariBAD
 from meta_rl.aliases import DiceMetaSampleProcessor as DiceMetaSampleProcessor
 from meta_rl.aliases import MetaCategoricalMLPPolicy as MetaCategoricalMLPPolicy
 from meta_rl.aliases import MetaGaussianMLPPolicy as MetaGaussianMLPPolicy
@@ -51,12 +54,14 @@ from meta_rl.policies.heads import CategoricalMLPPolicy as CategoricalMLPPolicy
 from meta_rl.policies.heads import GaussianMLPPolicy as GaussianMLPPolicy
 from meta_rl.policies.pictures import CNN as CNN
 from meta_rl.policies.policy import Policy as Policy
+from meta_rl.policies.recurrent import RecurrentPolicy as RecurrentPolicy
 from meta_rl.policies.stage import Stage as Stage
 from meta_rl.processing.dice import DiceMAMLSampleProcessor as DiceMAMLSampleProcessor
 from meta_rl.processing.dice import DiceSampleProcessor as DiceSampleProcessor
 from meta_rl.processing.outer import WithOuterCritic as WithOuterCritic
 from meta_rl.processing.processors import MAMLSampleProcessor as MAMLSampleProcessor
 from meta_rl.processing.processors import SampleProcessor as SampleProcessor
+from meta_rl.processing.trials import TrialProcessor as TrialProcessor
 from meta_rl.runs.envs import make_env as make_env
 from meta_rl.runs.offline import OfflineRun as OfflineRun
 from meta_rl.runs.run import Run as Run

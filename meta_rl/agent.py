@@ -4,16 +4,18 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env, played_space
 from meta_rl.data.spaces import flatten, own_actions
+from meta_rl.policies.actor import TimeStep
 from meta_rl.policies.policy import Policy
 from meta_rl.sampling.exported import ExportedPolicy
 from meta_rl.sampling.replayed import as_sampled
 from meta_rl.sim.wrappers import env_actions
-from meta_rl.support.checks import NonNegative, convert
+from meta_rl.support.checks import NonNegative, Real, convert
 from meta_rl.support.errors import UserError
 from meta_rl.support.threads import serial_kernels
 from meta_rl.trainer import Trainer
@@ -34,17 +36,44 @@ class Agent:
     ) -> None:
         self.policy, self.env, self.deterministic = policy, env, deterministic
         self.trainer = trainer
+        self.reset()
 
-    def __call__(self, observation: Any) -> Any:
+    def reset(self) -> None:
+        """Begins a new trial: a policy with memory forgets all that it has been called with."""
+        self._state: Any = None
+        self._actions: np.ndarray | None = None
+
+    def __call__(self, observation: Any, reward: float | None = None, done: bool = False) -> Any:
+        """The action for that observation. Only a policy with memory reads the other two.
+
+        Args:
+            observation: As the env gave it. After an episode has ended, the first of the next.
+            reward: What the last action earned. The first call after `reset` needs none.
+            done: Whether that action ended an episode, by a fall or by the time limit.
+        """
         policy, flat = self.policy, flatten(self.env.observation_space, observation)
-        noise = policy.draw_noise(policy.rng, 1, 1)
-        actions, _ = policy.act(flat[None, None], noise * (not self.deterministic))
-        return own_actions(played_space(self.env), env_actions(self.env, actions[0]))[0]
+        earned = 0.0
+        if self._actions is None:
+            self._state = policy.begin(1, 1)
+        elif policy.has_memory and reward is None:
+            raise UserError(
+                "this agent has memory, and must be told what its last action earned: call "
+                "agent(observation, reward=reward, done=done), or agent.reset() for a new trial"
+            )
+        elif policy.has_memory:
+            earned = convert("reward", Real, np.asarray(reward, float).item())
+        step = TimeStep(flat[None, None], self._actions, np.array([[earned]]), np.array([[done]]))
+        noise = policy.draw_noise(policy.rng, 1, 1)[None] * (not self.deterministic)
+        self._actions, _, self._state = policy.respond(self._state, step, noise)
+        return own_actions(played_space(self.env), env_actions(self.env, self._actions[0]))[0]
 
     def adapt(
         self, episodes: Sequence[Mapping[str, Any]] | Dataset, inner_lr: float | None = None
     ) -> "Agent":
         """A new agent after one inner step. This one stays as it is.
+
+        An agent with memory instead remembers the episodes, in turn, whoever played them. Its
+        trials then begin from there.
 
         Args:
             episodes: Whole episodes of one task, played by this agent with `deterministic=False`.
@@ -68,4 +97,6 @@ class Agent:
         The normaliser, the scale of the actions and their clipping are inside. Observations of a
         Dict or a Tuple are given as a dict or a tuple of tensors. `torch.export` accepts it.
         """
+        if self.policy.has_memory:
+            raise UserError("an agent with memory needs more than an observation: call the agent")
         return ExportedPolicy(self.policy, self.env).eval()

@@ -44,7 +44,8 @@ def evaluate(
         tasks: One for each of the sampler's places.
         steps: The rounds of adaptation.
         rates: One for each round, the last repeating. None keeps the trained one.
-        deterministic: Whether to score mean actions. Each round then adapts on a noisy batch.
+        deterministic: Whether to score mean actions. A gradient step then adapts on a noisy batch
+            of its own, and a memory on the episodes that were scored.
         wrong_tasks: The control. A second copy adapts on these, and is scored on `tasks`. It has
             the first one's start states and noise throughout, so only the task differs.
     """
@@ -55,9 +56,11 @@ def evaluate(
         return sampler.obtain_samples()
 
     own, misled, scores = sampler.policy, sampler.policy, list[Score]()
+    needs_noise = deterministic and not own.has_memory
+    quiet = deterministic and own.has_memory  # while adapting
     with contextlib.closing(sampler):
         for k in range(steps + 1):
-            scoring, adapting = (2 * k, 2 * k + 1) if deterministic else (k, k)
+            scoring, adapting = (2 * k, 2 * k + 1) if needs_noise else (k, k)
             episodes = play(own, tasks, scoring, deterministic)
             scores.append(score := Score(_by_task(sampler, episodes), sampler.figures))
             if wrong_tasks and k:
@@ -65,10 +68,10 @@ def evaluate(
                 score.by_task.update({WRONG[key]: control[key] for key in WRONG if key in control})
             if k < steps:
                 rate = rates[min(k, len(rates) - 1)] if rates else None
-                episodes = play(own, tasks, adapting, False) if deterministic else episodes
+                episodes = play(own, tasks, adapting, False) if needs_noise else episodes
                 own = learner.adapt(own, episodes, rate)
                 if wrong_tasks:
-                    misled = learner.adapt(misled, play(misled, wrong_tasks, adapting, False), rate)
+                    misled = learner.adapt(misled, play(misled, wrong_tasks, adapting, quiet), rate)
         sampler.policy = own
     return scores
 

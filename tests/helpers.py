@@ -28,7 +28,10 @@ TINY = {
     "threads": 1,
 }
 SINGLE_TASK = ["vpg", "npg", "trpo", "ppo"]
-META_ALGORITHMS = [name for name in ALGORITHMS if name not in SINGLE_TASK]
+WITH_MEMORY = ["rl2", "varibad"]
+META_ALGORITHMS = [name for name in ALGORITHMS if name not in SINGLE_TASK + WITH_MEMORY]
+RL2 = {"algo": "rl2", "memory_size": 4, "trial_episodes": 3, "max_epochs": 2, "num_minibatches": 2}
+VARIBAD = RL2 | {"algo": "varibad", "belief_size": 2, "decoder_sizes": [5]}
 ONE = TINY | {"algo": "ppo", "env": "FreePointEnv", "rollouts_per_meta_task": 1}
 VALOR = ONE | {"method": "valor", "meta_batch_size": 8, "baseline": "LinearFeatureBaseline"}
 VALOR |= {"num_minibatches": 2, "max_epochs": 2, "decoder_steps": 2}

@@ -35,3 +35,18 @@ class Plain(nn.Sequential):
         for inputs, width in zip(widths, sizes, strict=False):
             layers += [nn.Linear(inputs, width), nn.Tanh()]
         super().__init__(*layers, nn.Linear(widths[-1], outputs))
+
+
+class LSTM(nn.Module):
+    """A user's memory. Its state holds each layer's h and c."""
+
+    def __init__(self, inputs, outputs, layers=1, batch_first=True):
+        super().__init__()
+        self.lstm = nn.LSTM(inputs, outputs, layers, batch_first=batch_first)
+        self.register_buffer("gain", torch.rand(outputs) + 0.5)
+        self.state_size = 2 * layers * outputs
+
+    def forward(self, x, state):
+        h, c = state.view(len(x), 2, self.lstm.num_layers, -1).permute(1, 2, 0, 3)
+        outputs, both = self.lstm(x, (h.contiguous(), c.contiguous()))
+        return outputs * self.gain, torch.stack(both).permute(2, 0, 1, 3).flatten(1)

@@ -75,6 +75,7 @@ def shrunk(words):
         "evaluation",
         "random-physics",
         "needs-adaptation",
+        "memory",
         "single-task",
         "imitation",
         "offline",
@@ -83,10 +84,13 @@ def shrunk(words):
 @pytest.mark.slow
 def test_a_pages_examples_run_in_order(page, monkeypatch):
     monkeypatch.setattr(launchers, "on_this_machine", helpers.one_by_one)
+    monkeypatch.setattr(sys, "path", [*sys.path])
     manual = (DOCS / f"{page}.md").read_text("utf-8")
     for language, block in re.findall("```(sh|python)\n(.*?)```", manual, re.DOTALL):
         if language == "python":
             exec(block, {})
+            if named := re.match(r"# (\w+\.py)\n", block):
+                Path(named[1]).write_text(block, "utf-8")
             continue
         for line in block.replace("\\\n", "").splitlines():
             program, *words = shlex.split(line, comments=True)

@@ -45,13 +45,17 @@ def test_no_shared_code_names_a_method():
     allowed = [
         "algos/gail.py",
         "algos/valor/",
+        "algos/rl2.py",
+        "algos/varibad.py",
         "runs/catalog.py",
         "support/moved.py",
         "experiments/",
     ]
     for path in PACKAGE.rglob("*.py"):
         if not any(part in path.as_posix() for part in allowed):
-            assert not re.search("gail|valor", path.read_text("utf-8"), re.IGNORECASE), path
+            assert not re.search(
+                "gail|valor|rl2|varibad", path.read_text("utf-8"), re.IGNORECASE
+            ), path
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -57,6 +57,11 @@ class MAMLAlgo:
     outer_needs = "advantages"  # the processor's target that `outer_loss` reads
     exploration = False  # adds the E-MAML term
     single_task = False
+    logged_share = 1.0  # of the batch, on which the loss and the KL are measured after an update
+    # A method may need a policy and a processor of its own, and have no use for some keys.
+    policy_class: ClassVar[type[Policy] | None] = None
+    processor_class: ClassVar[type[Processor] | None] = None
+    unfit_keys: ClassVar[tuple[str, ...]] = ()
 
     policy: Policy
     inner_lr: NonNegative = 0.1
@@ -130,7 +135,8 @@ class MAMLAlgo:
     def step(self, objective: Objective, params: Tensor) -> tuple[Tensor, dict[str, Any]]:
         """New meta-parameters, and figures for the log."""
         moved = self.descend(objective, params)
-        (before, _), (after, kl) = objective.evaluate(params), objective.evaluate(moved)
+        some = objective.shards.some((self.seed, self.itr, "log"), self.logged_share)
+        (before, _), (after, kl) = (objective.evaluate(point, some) for point in (params, moved))
         if not math.isfinite(after):
             raise TrainingDiverged("the loss")
         figures = {"LossBefore": before, "LossAfter": after} | objective.figures

@@ -34,7 +34,7 @@ class GradientAlgorithm(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-def _timed(column: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def timed_as(column: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def decorate(phase: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(phase)
         def timed(self: "MAMLLearner", *args: Any) -> None:
@@ -68,23 +68,23 @@ class MAMLLearner:
         self.outer_step(shards)
         return self.env_steps, self.figures | self._times()
 
-    @_timed("Time-Sampling")
+    @timed_as("Time-Sampling")
     def sample(self, shards: Shards, k: int) -> None:
         steps, figures = shards.sum(_sample, self.processor.samples_type)
         self.env_steps += steps
         self.figures |= {f"Step_{k}-{name}": value for name, value in figures.items()}
 
-    @_timed("Time-SampleProc")
+    @timed_as("Time-SampleProc")
     def process(self, shards: Shards, k: int) -> None:
         process = self.processor.process if k < self.inner_steps else self.processor.process_last
         for name, value in process(shards).items():
             self.figures[name if name in self.processor.columns else f"Step_{k}-{name}"] = value
 
-    @_timed("Time-InnerStep")
+    @timed_as("Time-InnerStep")
     def inner_step(self, shards: Shards) -> None:
         shards.map(_adapt, self.algo.rule)
 
-    @_timed("Time-OuterStep")
+    @timed_as("Time-OuterStep")
     def outer_step(self, shards: Shards) -> None:
         self.figures |= self.algo.update(shards)
 

@@ -48,8 +48,11 @@ class Objective:
         # The values at the first whole gradient, and at the latest other point that was asked for.
         self._known: dict[str, tuple[Tensor, float, Tensor]] = {}
 
-    def evaluate(self, params: Tensor) -> tuple[float, Tensor]:
+    def evaluate(self, params: Tensor, minibatch: Minibatch | None = None) -> tuple[float, Tensor]:
         """The loss, and each stage's KL [inner steps + 1] from the policy that sampled it."""
+        if minibatch and not minibatch.whole:
+            loss, kl = self._mean(_value, minibatch, params)
+            return float(loss), kl
         for point, known_loss, known_kl in self._known.values():
             if torch.equal(point, params):
                 return known_loss, known_kl

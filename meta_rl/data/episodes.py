@@ -1,7 +1,7 @@
 """Sampled experience, packed end to end with no padding."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from itertools import pairwise
@@ -64,6 +64,7 @@ class Episodes(Mapping[int, list[PathDict]]):
         endings: [rows] of `Ending`.
         last_observations: [rows, obs], seen after each row's last action.
         rows_per_task: [tasks].
+        trial_episodes: How many rows in turn make a trial, through which a policy's memory lasted.
     """
 
     observations: np.ndarray
@@ -77,6 +78,7 @@ class Episodes(Mapping[int, list[PathDict]]):
     endings: np.ndarray
     last_observations: np.ndarray
     rows_per_task: np.ndarray
+    trial_episodes: int = 1
 
     @cached_property
     def row_bounds(self) -> np.ndarray:
@@ -120,6 +122,33 @@ class Episodes(Mapping[int, list[PathDict]]):
         following[self.last_steps] = last
         return following
 
+    def trials(self) -> "Episodes":
+        """The same steps, with each trial as one row."""
+        n = self.trial_episodes
+        return replace(
+            self,
+            lengths=self.lengths.reshape(-1, n).sum(1),
+            endings=self.endings[n - 1 :: n],
+            last_observations=self.last_observations[n - 1 :: n],
+            rows_per_task=self.rows_per_task // n,
+            trial_episodes=1,
+        )
+
+    def episode_of_each_trial(self, k: int) -> "Episodes":
+        """Only the rows that are episode k of their trial, counted from 0."""
+        rows = np.arange(len(self.lengths)) % self.trial_episodes == k
+        steps = np.repeat(rows, self.lengths)
+        per_step = ("observations", "actions", "rewards", "env_rewards", "times")
+        return Episodes(
+            **{name: getattr(self, name)[steps] for name in per_step},
+            agent_infos={key: value[steps] for key, value in self.agent_infos.items()},
+            env_infos={key: value[steps] for key, value in self.env_infos.items()},
+            lengths=self.lengths[rows],
+            endings=self.endings[rows],
+            last_observations=self.last_observations[rows],
+            rows_per_task=self.rows_per_task // self.trial_episodes,
+        )
+
     def paths(self) -> list[PathDict]:
         """A dict of views for each row."""
         return [self._path(row) for row in range(len(self.lengths))]
@@ -139,6 +168,7 @@ class Episodes(Mapping[int, list[PathDict]]):
             "start_time": int(self.times[steps.start]),
             "ending": Ending(self.endings[row]),
             "last_observation": self.last_observations[row],
+            "trial_episodes": self.trial_episodes,
         }
 
     @cached_property
@@ -182,6 +212,7 @@ class Episodes(Mapping[int, list[PathDict]]):
             endings=np.array([row["ending"] for row in rows]),
             last_observations=np.array([row["last_observation"] for row in rows]),
             rows_per_task=np.array([len(task) for task in tasks]),
+            trial_episodes=rows[0].get("trial_episodes", 1),
         )
 
 

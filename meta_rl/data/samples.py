@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -123,3 +124,28 @@ class PooledSamples(Processed, Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._view(slice(None)))
+
+
+class TrialSamples(Processed):
+    """Whole trials are the items, and each step counts equally, however long its trial."""
+
+    mean_steps = 1.0  # of a trial, over all shards
+
+    @cached_property
+    def trials(self) -> Episodes:
+        return self.episodes.trials()
+
+    @property
+    def num_items(self) -> int:
+        return len(self.trials.lengths)
+
+    @property
+    def items_per_chunk(self) -> int:
+        return max(1, self.steps_per_chunk // int(self.trials.lengths.max()))
+
+    def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The trials' steps end to end, as if they were one task's."""
+        lengths = self.trials.lengths[items]
+        shifts = self.trials.row_bounds[items] - (np.cumsum(lengths) - lengths)
+        index = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+        return index[None], np.full((1, len(index)), 1 / self.mean_steps)

@@ -15,7 +15,7 @@ class TimeStep(NamedTuple):
     """What each slot has just seen. Every array is [tasks, slots, ...]."""
 
     observations: np.ndarray
-    actions: np.ndarray | None  # the last one taken; None at the first step of a batch
+    actions: np.ndarray | None  # the last one taken; None at the first step of a trial
     rewards: np.ndarray  # what it earned
     endings: np.ndarray  # what followed it, as an Ending
 
@@ -30,7 +30,7 @@ class Actor(Protocol):
         """All the chance in one task's actions, [slots, steps, noise]. Zeros give the mode."""
 
     def begin(self, tasks: int, slots: int) -> Any:
-        """The state before the first step."""
+        """The state before the first step of a trial."""
 
     def respond(
         self, state: Any, step: TimeStep, noise: np.ndarray

@@ -50,9 +50,9 @@ def check_pure(name: str, forward: Forward, params: Tensor, x: Tensor) -> None:
     """Each row's output must follow from that row alone."""
     first, middle = forward(params, x.clone()), ROWS // 2
     others = torch.cat([1 - x[:middle], x[middle : middle + 1], 1 - x[middle + 1 :]])
-    if not all(_close(forward(params, x.clone()), first, 1e-6) for _ in range(5)):
+    if not all(close(forward(params, x.clone()), first, 1e-6) for _ in range(5)):
         raise UserError(f"the network {name} keeps a state between calls, or {_RANDOM}")
-    if not _close(forward(params, others)[middle], first[middle], 1e-4):
+    if not close(forward(params, others)[middle], first[middle], 1e-4):
         raise UserError(f"the network {name} {_MIXES}")
 
 
@@ -87,7 +87,7 @@ def check_second_order(name: str, forward: Forward, params: Tensor, x: Tensor) -
         if _has_own_backward(forward(params.clone().requires_grad_(), x.clone())):
             up, down = (slope(params.double() + h * direction) for h in (1e-7, -1e-7))
             found = curvature(params.to(torch.float64, copy=True))
-            if found is None or not _close(found, (up - down) / 2e-7, 1e-3):
+            if found is None or not close(found, (up - down) / 2e-7, 1e-3):
                 raise RuntimeError("its own autograd.Function disagrees with finite differences")
     except RuntimeError as error:
         raise UserError(
@@ -110,6 +110,6 @@ def _has_own_backward(output: Tensor) -> bool:
     return any(isinstance(node, own) for node in _graph(output))
 
 
-def _close(a: Tensor, b: Tensor, tolerance: float) -> bool:
+def close(a: Tensor, b: Tensor, tolerance: float) -> bool:
     a, b = a.detach().nan_to_num(), b.detach().nan_to_num()
     return bool((a - b).abs().max() <= tolerance * b.abs().max())

@@ -1,10 +1,11 @@
 """A policy is a network, a distribution and normalisers: all that it needs to act and adapt."""
 
+import copy
 import fnmatch
 import math
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -46,6 +47,7 @@ class Policy(Portable):
     family: type[Distribution]
     choices: tuple[int, ...] | None = None  # the options of each, if an action is several choices
     context_size = 0  # how many of the last parameters the network gets after each observation
+    memory_outputs = 0  # how many numbers its memory gives at each step, if it has one
     _untrained_rule: InnerRule | None = None
 
     def __init__(
@@ -101,6 +103,10 @@ class Policy(Portable):
     @property
     def discrete(self) -> bool:
         return self.family is not Gaussian
+
+    @property
+    def has_memory(self) -> bool:
+        return self.memory_outputs > 0
 
     def task_count(self, owner: str, stated: int | None) -> int | None:
         """The meta_batch_size of the policy and `owner`. Loaded weights suit any number."""
@@ -236,6 +242,13 @@ class Policy(Portable):
 
     def switch_to_pre_update(self) -> None:
         self.adapted = None
+
+    def of_task(self, task: int) -> Self:
+        """A copy that acts in one env as this policy does in that task."""
+        one = copy.deepcopy(self)
+        if self.adapted is not None:
+            one.params, one.adapted = self.adapted[task], None
+        return one
 
     # Parameters
 

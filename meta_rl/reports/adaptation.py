@@ -36,6 +36,9 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
     results, folder = run.results(plan), out or run.test_folder
     yield _heading(results, run)
     yield _table(results)
+    if run.trainer.policy.has_memory and (episodes := results.returns.shape[1]) > 1:
+        whole = interval(results.returns.sum(1))
+        yield f"A step is one more episode remembered. All {episodes} together earn {whole}."
     if "wrong_task_return" in results.table:
         yield verdict(results)
     try:

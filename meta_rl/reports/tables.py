@@ -24,6 +24,7 @@ HEADINGS = {
     "wrong_task": "Wrong task",
     "own_minus_wrong": "Own - wrong",
     "success": "Success",
+    "trial": "Whole trial",
 }
 COSTS = "steps", "minutes"  # these get no interval
 
@@ -109,6 +110,8 @@ class Study:
         figures |= {"wrong_task": last.get("wrong_task_return", np.nan)}
         figures |= {"own_minus_wrong": figures["after"] - figures["wrong_task"]}
         figures |= {"success": last.get("success", np.nan)}
+        if trainer.policy.has_memory:
+            figures["trial"] = results.returns.sum(1).mean()
         return {key: float(value) for key, value in figures.items() if not np.isnan(value)}
 
 

@@ -1,7 +1,6 @@
 """`meta-rl video`: one task before and after adaptation, side by side."""
 
 import contextlib
-import copy
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from PIL import Image, ImageDraw
 from meta_rl.agent import Agent
 from meta_rl.data.env_facts import has_tasks
 from meta_rl.data.tasks import task_numbers
+from meta_rl.policies.policy import Policy
 from meta_rl.reports.scenes import Scene, make_scene
 from meta_rl.runs.run import Run
 from meta_rl.runs.testing import Plan
@@ -47,12 +47,13 @@ def film(
     steps = run.default_steps if steps is None else steps
     count = run.trainer.sampler.num_tasks if number is None else number + 1
     test = run.planned(Plan(steps, tasks=count))
-    task, policy, adapted = test.tasks[-1], run.trainer.policy, test.scores()[1].policy.adapted
-    sides = {"before adaptation" if steps else run.experiment.settings["env"]: policy.params}
+    task, policy, adapted = test.tasks[-1], run.trainer.policy, test.scores()[1].policy
+    sides = {"before adaptation" if steps else run.experiment.settings["env"]: policy.of_task(0)}
     if steps:
-        sides[f"after {steps} step{'s' * (steps > 1)}"] = adapted[-1]
+        unit = "episode" if policy.has_memory else "step"
+        sides[f"after {steps} {unit}{'s' * (steps > 1)}"] = adapted.of_task(count - 1)
     caption = _caption(task, count - 1)
-    takes = [_take(run, scene, task, params, every, deterministic) for params in sides.values()]
+    takes = [_take(run, scene, task, side, every, deterministic) for side in sides.values()]
 
     frames = []
     with contextlib.closing(scene.env), scene.painter([notes for notes, _ in takes]) as paint:
@@ -71,7 +72,7 @@ def film(
 
 
 def _take(
-    run: Run, scene: Scene, task: Any, params: Any, every: int, deterministic: bool
+    run: Run, scene: Scene, task: Any, policy: Policy, every: int, deterministic: bool
 ) -> tuple[list[Any], list[float]]:
     """One episode: the scene's notes, and the return so far at each. Every take starts alike."""
     trainer, env = run.trainer, scene.env
@@ -79,15 +80,15 @@ def _take(
         env = wrapper.around(env)
     if has_tasks(env):
         env.get_wrapper_attr("set_task")(task)
-    policy = copy.deepcopy(trainer.policy)
-    policy.params, policy.rng = params, stream(trainer.sampler.seed, "video")
-    agent, total = Agent(policy, trainer.env, deterministic), 0.0
+    policy.rng = stream(trainer.sampler.seed, "video")
+    agent, total, reward = Agent(policy, trainer.env, deterministic), 0.0, 0.0
     with seeded_globals(0):
         observation, _ = env.reset(seed=0)
         notes, earned = [scene.capture(observation)], [total]
         for t in range(1, trainer.sampler.max_path_length + 1):
-            observation, reward, terminated, truncated, _ = env.step(agent(observation))
-            total += float(reward)
+            observation, paid, terminated, truncated, _ = env.step(agent(observation, reward))
+            reward = float(paid)
+            total += reward
             over = terminated or truncated or t == trainer.sampler.max_path_length
             if over or t % every == 0:
                 notes.append(scene.capture(observation))

@@ -3,7 +3,7 @@
 import inspect
 
 import meta_rl
-from meta_rl.algos import dice, maml, promp, single
+from meta_rl.algos import dice, maml, promp, rl2, single, varibad
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.algos.gail import GAIL
 from meta_rl.algos.method import Method
@@ -25,6 +25,7 @@ from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.imports import import_class
 
 ALGORITHMS: dict[str, Named] = promp.NAMES | maml.NAMES | dice.NAMES | single.NAMES
+ALGORITHMS |= rl2.NAMES | varibad.NAMES
 METHODS: dict[str, type[Method]] = {"gail": GAIL, "valor": VALOR}
 BASELINES: dict[str, type[Baseline]] = {
     kind.__name__: kind
@@ -77,7 +78,7 @@ def algorithm_settings(name: str, env: Env, baseline: str | None = None) -> Valu
     """The settings that come with the name. A user's class gets those of the one it extends."""
     algorithm = find_algorithm(name)
     named = ALGORITHMS.get(name) or _extended(algorithm)
-    settings = META | dict(named.settings)
+    settings = layered(META, named.settings)
     if not algorithm.single_task:
         users = [cls for cls in algorithm.__mro__ if not cls.__module__.startswith("meta_rl.")]
         inits = [vars(cls)["__init__"] for cls in users if "__init__" in vars(cls)]

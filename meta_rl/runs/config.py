@@ -45,10 +45,10 @@ def _storable(key: str, value: Any) -> Any:
             "a run makes its env again from its config, so env is a name, a class, or a function "
             "that returns the env. A sampler that you make by hand takes an object"
         )
-    if key == "network" and not isinstance(value, str | None):
+    if key in ("network", "memory") and not isinstance(value, str | None):
         raise UserError(
-            "a run makes its network again from its config, so network is a class or "
-            "module:Class, with network_args. A policy that you make by hand takes an object"
+            f"a run makes its {key} again from its config, so {key} is a class or "
+            f"module:Class, with {key}_args. A policy that you make by hand takes an object"
         )
     return str(value) if isinstance(value, Path) else value
 

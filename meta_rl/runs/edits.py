@@ -41,8 +41,9 @@ def read_record(folder: Path) -> Values:
 def _checksums(experiment: Experiment) -> dict[str, str]:
     """Of the user's modules, if the config names any, and of the env's model."""
     files, body = {}, experiment.trainer.env.unwrapped
-    named = [experiment.settings.get(key) for key in ("env", "wrappers", "network", "algo")]
-    if ":" in str([*named, experiment.settings["baseline"]]):
+    keys = "env", "wrappers", "network", "memory", "algo"
+    named = [experiment.settings.get(key) for key in keys]
+    if ":" in str([*named, experiment.settings.get("baseline")]):
         files = users_files(script="__main__:" in str(named))
     model = Path(str(getattr(body, "model_file", None) or getattr(body, "fullpath", "")))
     if model.is_file():

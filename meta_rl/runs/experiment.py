@@ -11,7 +11,7 @@ from meta_rl.baselines.base import Baseline
 from meta_rl.baselines.linear import LinearFeatureBaseline
 from meta_rl.baselines.task_critic import TaskCritic
 from meta_rl.data.dataset import Dataset
-from meta_rl.data.env_facts import Env, has_tasks, space_sizes
+from meta_rl.data.env_facts import Env, has_tasks, is_discrete, space_sizes
 from meta_rl.data.files import read_dataset
 from meta_rl.data.spaces import choices, picture_shape
 from meta_rl.policies.heads import MLP_DEFAULTS, GaussianMLPPolicy
@@ -103,7 +103,8 @@ class RunKeys:
 def all_keys() -> Parameters:
     """The keys of every built-in part."""
     parts = [*PARTS, WithOuterCritic, TaskCritic, *catalog.BASELINES.values()]
-    parts += [named.algorithm for named in catalog.ALGORITHMS.values()]
+    for kind in (named.algorithm for named in catalog.ALGORITHMS.values()):
+        parts += [part for part in (kind, kind.policy_class, kind.processor_class) if part]
     parts += [part for method in catalog.METHODS.values() for part in (method, *method.parts)]
     keys = {name: parameter for part in parts for name, parameter in keys_of(part).items()}
     return keys | keys_of(RunKeys, wiring=())
@@ -121,13 +122,16 @@ class Experiment(Builder):
         if "offline_algo" in config.values:
             raise UserError("this config is for `meta-rl offline DATASET base=CONFIG`")
         known = all_keys() | keys_of(algorithm)
+        for part in filter(None, (algorithm.policy_class, algorithm.processor_class)):
+            known |= keys_of(part)
         for key in ("baseline", "return_baseline"):
             if ":" in str(config.values.get(key)):
                 known |= keys_of(catalog.find_baseline(str(config.values[key])))
         super().__init__(config, known)
         self._find_dataset, self.datasets = find_dataset, dict[str, Dataset]()
         keys = RunKeys(**self._take(keys_of(RunKeys, wiring=())))
-        if catalog.find_method(keys.method) is not Method and not algorithm.single_task:
+        plain = algorithm.single_task and not algorithm.processor_class
+        if catalog.find_method(keys.method) is not Method and not plain:
             raise UserError(f"method={keys.method} needs algo=vpg, npg, trpo or ppo")
         runtime = Runtime.of(keys.threads, keys.device, keys.seed)
         with runtime.active("build"), own_seed(keys.seed), logger.silenced():
@@ -143,13 +147,14 @@ class Experiment(Builder):
         self._given = layered(published, self._given)
         self.unfit |= set() if has_tasks(env) else {"train_tasks"}
         self.method = self.build(catalog.find_method(keys.method))
-        self.unfit |= set(self.method.unfit_keys)
+        self.unfit |= {*self.method.unfit_keys, *algorithm.unfit_keys}
 
         env = self.method.env(self, WithTask(env) if keys.observe_task else env)
         if self._picture(env) and env.observation_space.dtype == np.uint8:
             self.unfit |= {"normalize_obs", "obs_alpha"}
         env = self.build(NormalizedEnv, env=env)
-        policy = self._policy(env)
+        policy = self._policy(env, algorithm.policy_class)
+        self.unfit |= set() if policy.has_memory else {"trial_episodes"}
         self.unfit |= {"steps_per_env"} if has_tasks(env) else set()
         sampler = self.build(MAMLSampler, env=env, policy=policy)
         self._given["max_path_length"] = self.settings["max_path_length"] = sampler.max_path_length
@@ -169,7 +174,9 @@ class Experiment(Builder):
             sampler.source.finite("validation")  # refuses an env whose sets have none
         if not trainer.ray_workers:
             del self.settings["ray_address"], self.settings["worker_threads"]
-        network = f" with network={self.settings['network']}" if self.settings["network"] else ""
+        network = (
+            f" with network={self.settings['network']}" if self.settings.get("network") else ""
+        )
         where = f"algo={keys.algo} on {keys.env}{network}"
         self._drop_unused(where, **self.method.idle_keys(self.settings))
         if keys.algo in catalog.ALGORITHMS and not algo.single_task:
@@ -181,9 +188,12 @@ class Experiment(Builder):
         )
         return trainer
 
-    def _policy(self, env: Env) -> Policy:
-        self.unfit |= set(MLP_DEFAULTS) if self._given.get("network") else {"network_args"}
+    def _policy(self, env: Env, own_class: type[Policy] | None) -> Policy:
         obs_dim, action_dim = space_sizes(env)
+        if own_class:
+            self.unfit |= {"init_std", "min_std"} if is_discrete(env) else set()
+            return self.build(own_class, obs_dim=obs_dim, action_space=env.action_space)
+        self.unfit |= set(MLP_DEFAULTS) if self._given.get("network") else {"network_args"}
         wiring: dict[str, Any] = {"obs_dim": obs_dim, "action_dim": action_dim}
         if isinstance(env.action_space, MultiDiscrete | MultiBinary):
             wiring["choices"] = choices(env.action_space)
@@ -198,6 +208,9 @@ class Experiment(Builder):
         return picture_shape(env.observation_space) if self._given.get("network") else None
 
     def _processor(self, algo: Any, env: Env) -> Processor:
+        if algo.processor_class:
+            del self.settings["baseline"], self.settings["return_baseline"]
+            return self.build(algo.processor_class, policy=algo.policy)
         default = catalog.default_baseline(env)
         if "adjusted_rewards" not in algo.needs:
             del self.settings["return_baseline"]

@@ -304,9 +304,8 @@ def opened_for_test(
     if isinstance(keys.get("env_args"), dict) and keys.get("env", stored["env"]) == stored["env"]:
         keys = {**keys, "env_args": (stored.get("env_args") or {}) | keys["env_args"]}
     run = Run.open(folder, keys, checkpoint)
-    if idle := testing.idle_in_a_test(
-        list(keys), bool(run.default_steps if steps is None else steps)
-    ):
+    rounds = run.default_steps if steps is None else steps
+    if idle := testing.idle_in_a_test(list(keys), rounds > 0 and not run.trainer.policy.has_memory):
         raise UserError(f"{', '.join(idle)} could have no effect on a test without inner steps")
     if "rollouts_per_meta_task" in keys and run.experiment.settings["test_episodes"]:
         raise UserError("this run's tests take test_episodes, and not rollouts_per_meta_task")

@@ -36,7 +36,7 @@ PLAYING_KEYS = {"env", "env_args", "wrappers", "physics", "task", "max_path_leng
 PLAYING_KEYS |= {"meta_batch_size", "rollouts_per_meta_task", "test_episodes", "min_std"}
 PLAYING_KEYS |= {"normalization_scale", "hidden_nonlinearity", "output_nonlinearity", "network"}
 PLAYING_KEYS |= {"network_args", "num_inner_grad_steps", "threads", "parallel", "envs_per_task"}
-PLAYING_KEYS |= {"device", "randomize"}
+PLAYING_KEYS |= {"device", "randomize", "memory", "memory_args", "trial_episodes"}
 ADAPTING_KEYS = {"inner_lr", "inner_type", "adapt_params", "adapt_layers", "learn_std", "baseline"}
 ADAPTING_KEYS |= {"reg_coeff", "discount", "gae_lambda", "normalize_adv", "positive_adv"}
 ADAPTING_KEYS |= {"bootstrap", "scale_reward", "normalize_inner_gradient"}
@@ -79,6 +79,8 @@ class Plan:
 
 def default_steps(trainer: Trainer) -> int:
     """As in training, or one to fine-tune a pooled policy."""
+    if trainer.policy.has_memory:
+        return trainer.sampler.trial_episodes - 1
     if trainer.algo.single_task:
         return int(has_tasks(inner_env(trainer.env)))
     return trainer.num_inner_grad_steps

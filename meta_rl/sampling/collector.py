@@ -1,6 +1,7 @@
 """The one step loop: an actor and a batch of envs go in, and episodes come out."""
 
 import time
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Collector:
         self.noise = np.stack([actor.draw_noise(rng, slots, steps) for rng in rngs])
         if deterministic:
             self.noise[:] = 0
-        self.state = actor.begin(*self.grid)
+        self.state: Any = None  # the actor's
         self.shape, dtype = actor.observation_form(env.observation_space)
         self.observations = np.zeros((self.size, space_sizes(env)[0]), dtype)
         self.actions: np.ndarray | None = None
@@ -55,6 +56,10 @@ class Collector:
         """[slots, each, ...]: what `reset` needs for that many episodes in every slot."""
         starts = np.concatenate([self.envs.draw_starts(r, self.grid[1] * each) for r in self.rngs])
         return starts.reshape(self.size, each, *starts.shape[1:])
+
+    def begin_trials(self) -> None:
+        """The actor forgets all that this batch has shown it."""
+        self.state, self.actions = self.actor.begin(*self.grid), None
 
     def reset(self, slots: np.ndarray, sims: np.ndarray, starts: np.ndarray) -> None:
         self.observations[slots] = self.envs.reset(sims, starts)
@@ -104,7 +109,7 @@ class Collector:
         self.rewards[slots], self.endings[slots] = step.rewards, endings
         return ended
 
-    def episodes(self, reward_scale: float) -> Episodes:
+    def episodes(self, reward_scale: float, trial_episodes: int) -> Episodes:
         """The steps, reordered from time by slot to slot by time."""
         sizes = [len(step["slots"]) for step in self.steps]
         slots, endings = (np.concatenate([s[k] for s in self.steps]) for k in ("slots", "endings"))
@@ -129,4 +134,5 @@ class Collector:
                 -1, *self.shape
             ),
             rows_per_task=np.bincount(steps["slots"][lasts] // self.grid[1]),
+            trial_episodes=trial_episodes,
         )

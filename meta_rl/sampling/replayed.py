@@ -32,7 +32,7 @@ FAR = 0.25  # of the width of the bounds
 def as_sampled(
     episodes: Sequence[Mapping[str, Any]] | Dataset, policy: Policy, sampler: MAMLSampler
 ) -> Episodes:
-    """One task's batch, with the distributions that `policy` gives at its steps."""
+    """One task's batch, with the distributions that `policy` gives. For a memory, one trial."""
     recorded = _split(episodes, sampler.env) if isinstance(episodes, Dataset) else episodes
     if isinstance(recorded, Mapping) or not isinstance(recorded, Sequence) or not recorded:
         raise UserError("give a list of one episode or more, each a dict, or a Dataset")
@@ -43,6 +43,11 @@ def as_sampled(
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise UserError(f"episode {number}: {error}") from None
     batch = Episodes.of(paths)
+    if policy.has_memory:  # which is shown actions as they were carried out
+        if isinstance(sampler.env, NormalizedEnv) and not policy.discrete:
+            batch.actions = sampler.env.policy_actions(batch.actions)
+        batch.trial_episodes = len(paths)
+        return batch
     noise = policy.draw_noise(stream(0), 1, len(batch.rewards))
     _, infos = policy.act(policy.flat(batch.observations)[None], noise)
     batch.agent_infos = {key: values[0] for key, values in infos.items()}
@@ -96,6 +101,7 @@ def _path(episode: Mapping[str, Any], policy: Policy, sampler: MAMLSampler) -> P
         "last_observation": seen[-1],
         "actions": actions,
         "rewards": rewards * sampler.reward_scale,
+        "env_rewards": rewards,
         "ending": Ending.TERMINATED if fell else Ending.TIME_LIMIT,
     }
 

@@ -23,7 +23,7 @@ from meta_rl.policies.acting import as_actor
 from meta_rl.policies.normalizer import Normalizer
 from meta_rl.policies.policy import Policy
 from meta_rl.sampling.collector import Collector
-from meta_rl.sampling.schedules import FixedSteps, Schedule, WholeEpisodes
+from meta_rl.sampling.schedules import FixedSteps, Schedule, Trials
 from meta_rl.sampling.tasks import TaskSource
 from meta_rl.sim.batches import check_runnable, diagnose, make_batch
 from meta_rl.sim.protocol import EnvBatch
@@ -37,6 +37,7 @@ from meta_rl.support.stats import Moments
 from meta_rl.support.threads import serial_kernels
 
 MAX_EPISODES = 10**6  # in one batch
+MAX_TRIAL_STEPS = 10_000  # through which a memory is unrolled
 MAX_VALUES = 10**9  # observations, actions and adapted parameters in one batch: 4 GB
 # A batch's columns beyond the names in `episode_figures`. An env's diagnostics may not take them.
 OUR_COLUMNS = {f"{word}Return" for word in ("Average", "Std", "Max", "Min", "AverageDiscounted")}
@@ -49,7 +50,7 @@ class MAMLSampler:
     Args:
         env: A Gymnasium env, perhaps inside `normalize`.
         policy: One of our policies, or anything that has ProMP's `get_actions`.
-        rollouts_per_meta_task: The episodes of each task in a batch.
+        rollouts_per_meta_task: The episodes of each task in a batch, or with memory the trials.
         meta_batch_size: The tasks in an iteration. With one task, the copies of the env.
         max_path_length: The time limit. None takes the env's.
         envs_per_task: How many of a task's episodes run at once. It does not change the result.
@@ -59,8 +60,11 @@ class MAMLSampler:
             ends and carrying an open one over. None takes whole episodes.
         train_tasks: Train on a fixed pool of this many tasks. None draws new ones each iteration,
             or takes all of the env's own training set.
+        trial_episodes: How many episodes of one task a policy with [memory](memory.md) plays in
+            turn before it forgets them.
     """
 
+    trial_episodes = 1
     train_tasks: int | None = None
     _source: TaskSource | None = None
 
@@ -77,6 +81,7 @@ class MAMLSampler:
         *,
         steps_per_env: Count | None = None,
         train_tasks: Annotated[Count, Field(le=100_000)] | None = None,
+        trial_episodes: Count = 1,
     ) -> None:
         alone = parallel or (
             meta_batch_size == 1 and (envs_per_task or rollouts_per_meta_task) == 1
@@ -91,7 +96,13 @@ class MAMLSampler:
             raise UserError("with steps_per_env all slots run at once: leave envs_per_task out")
         if train_tasks and not has_tasks(env):
             raise UserError(f"train_tasks needs tasks, and {env_name(env)} has none")
-        self.train_tasks = train_tasks
+        if trial_episodes > 1 and not _memory_outputs(policy):
+            raise UserError("trial_episodes needs a policy with memory")
+        if steps_per_env and _memory_outputs(policy):
+            raise UserError(
+                "a policy with memory learns from whole episodes: set steps_per_env=null"
+            )
+        self.train_tasks, self.trial_episodes = train_tasks, trial_episodes
         self.steps_per_env, self.deterministic = steps_per_env, False
         self.carry: Arrays | None = None  # the open episodes, between batches
         self.env, self.policy, self.parallel = env, policy, parallel
@@ -129,7 +140,7 @@ class MAMLSampler:
     def schedule(self) -> Schedule:
         if self.steps_per_env:
             return FixedSteps(self.steps_per_env)
-        return WholeEpisodes(self.max_path_length, self.envs_per_task)
+        return Trials(self.max_path_length, self.envs_per_task, self.trial_episodes)
 
     def join(self, env: Env, algo: Any, processor: Any) -> None:
         """Settles what a trainer's parts must agree on."""
@@ -147,14 +158,24 @@ class MAMLSampler:
         self.check_size()
 
     def check_size(self) -> None:
-        episodes = self.num_tasks * self.rollouts_per_meta_task
+        slots, remembered = (
+            self.num_tasks * self.rollouts_per_meta_task,
+            _memory_outputs(self.policy),
+        )
+        if remembered and self.schedule.steps > MAX_TRIAL_STEPS:
+            raise UserError(
+                f"a trial of trial_episodes={self.trial_episodes:,} × max_path_length="
+                f"{self.max_path_length:,} steps is too long: the limit is {MAX_TRIAL_STEPS:,}"
+            )
         dtype = as_actor(self.policy).observation_form(self.env.observation_space)[1]
         per_step = self.obs_dim // (4 if dtype.itemsize == 1 else 1) + 3 * self.action_dim
-        adapted = self.num_tasks * len(getattr(self.policy, "params", ()))
-        values = episodes * self.schedule.steps * per_step + adapted
+        adapted = 0 if remembered else self.num_tasks * len(getattr(self.policy, "params", ()))
+        values = slots * self.schedule.steps * (per_step + remembered) + adapted
+        episodes = slots * self.trial_episodes
         if episodes > MAX_EPISODES or values > MAX_VALUES:
+            steps = self.schedule.steps // self.trial_episodes
             raise UserError(
-                f"a batch of {episodes:,} episodes × {self.schedule.steps:,} steps is too large: "
+                f"a batch of {episodes:,} episodes × {steps:,} steps is too large: "
                 f"the limits are {MAX_EPISODES:,} episodes and {MAX_VALUES:,} stored numbers"
             )
 
@@ -198,16 +219,20 @@ class MAMLSampler:
         with serial_kernels():
             collector = Collector(self.env, self.envs, actor, rngs, *sizes, self.deterministic)
             self.carry = schedule.play(collector, self.carry)
-            episodes = collector.episodes(self.reward_scale)
+            episodes = collector.episodes(self.reward_scale, self.trial_episodes)
         seconds = {name: Moments.of(np.array([value])) for name, value in collector.seconds.items()}
-        ours = episode_figures(episodes) | schedule.figures(self.carry)
-        users = diagnose(self.env, episodes, whole=not self.steps_per_env)
-        if "success" in ours:  # the schedule's is over whole episodes
-            users.pop("success", None)
-        self.figures = logger.beside(ours, users, OUR_COLUMNS) | seconds
+        self.figures = self.describe(episodes) | seconds
         if log:
             logger.log_figures(seconds, log_prefix)
         return episodes
+
+    def describe(self, episodes: Episodes) -> logger.Figures:
+        """Our figures and the env's, for the latest batch or a part of it."""
+        ours = episode_figures(episodes) | self.schedule.figures(self.carry)
+        users = diagnose(self.env, episodes, whole=not self.steps_per_env)
+        if "success" in ours:  # the schedule's is over whole episodes
+            users.pop("success", None)
+        return logger.beside(ours, users, OUR_COLUMNS)
 
     @property
     def reward_scale(self) -> float:
@@ -225,9 +250,10 @@ class MAMLSampler:
     def for_purpose(
         self, purpose: str, count: int | None = None, policy: Policy | None = None
     ) -> Self:
-        """A sampler of whole episodes with a copy of the policy, on streams that training lacks."""
+        """A sampler of single episodes and a copy of the policy, on streams that training lacks."""
         other = self.share(0, count or self.num_tasks, policy or self.policy)
         other.purpose, other.itr, other.steps_per_env = purpose, -1, None
+        other.trial_episodes = 1
         return other
 
     def close(self) -> None:
@@ -238,6 +264,10 @@ class MAMLSampler:
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key != "envs"}
         return state | {"tasks": None, "carry": None, "_source": None}
+
+
+def _memory_outputs(policy: Any) -> int:
+    return policy.memory_outputs if isinstance(policy, Policy) else 0
 
 
 def _check_policy(env: Env, policy: Policy) -> None:

@@ -27,26 +27,46 @@ class Schedule(Protocol):
 
 
 @dataclass(frozen=True)
-class WholeEpisodes:
-    """One episode in each slot. A task's slots take turns on its `envs_per_task` copies."""
+class Trials:
+    """Each slot plays `episodes` whole episodes, each as soon as the last one has ended.
 
-    steps: int
+    A task's slots take turns on its `envs_per_task` copies.
+    """
+
+    horizon: int
     envs_per_task: int
+    episodes: int = 1
+
+    @property
+    def steps(self) -> int:
+        return self.episodes * self.horizon
 
     def play(self, collector: Collector, carry: Arrays | None) -> None:
-        starts = collector.draw_starts(1)[:, 0]
-        task, episode = np.divmod(np.arange(collector.size), collector.grid[1])
-        turn, seat = np.divmod(episode, self.envs_per_task)
+        starts = collector.draw_starts(self.episodes)
+        task, trial = np.divmod(np.arange(collector.size), collector.grid[1])
+        turn, seat = np.divmod(trial, self.envs_per_task)
         sims = task * self.envs_per_task + seat
         if capacity := collector.envs.capacity:
             turn += sims // capacity * (turn.max() + 1)
         for current in np.unique(turn):
-            live = np.flatnonzero(turn == current)
-            collector.reset(live, sims[live], starts[live])
-            for t in range(self.steps):
-                live = live[~collector.step(t, live, sims[live])]
-                if not len(live):
-                    break
+            self._play_turn(collector, np.flatnonzero(turn == current), sims, starts)
+
+    def _play_turn(
+        self, collector: Collector, live: np.ndarray, sims: np.ndarray, starts: np.ndarray
+    ) -> None:
+        played = np.zeros(collector.size, int)
+        collector.begin_trials()
+        collector.reset(live, sims[live], starts[live, 0])
+        for t in range(self.steps):
+            ended = live[collector.step(t, live, sims[live])]
+            if not len(ended):
+                continue
+            played[ended] += 1
+            live = live[played[live] < self.episodes]
+            if not len(live):
+                break
+            if len(again := ended[played[ended] < self.episodes]):
+                collector.reset(again, sims[again], starts[again, played[again]])
 
     def figures(self, carry: Any) -> Figures:
         return {}
@@ -61,6 +81,7 @@ class FixedSteps:
     def play(self, collector: Collector, carry: Arrays | None) -> Arrays:
         starts = collector.draw_starts(self.steps + 1)
         slots, envs = np.arange(collector.size), collector.envs
+        collector.begin_trials()
         if carry is None or "envs" in carry:  # otherwise the envs have simply been left running
             collector.reset(slots, slots, starts[:, 0])
         totals = np.zeros((3, len(slots)))

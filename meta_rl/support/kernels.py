@@ -58,7 +58,7 @@ def _squash(x: Tensor) -> Tensor:
     return x
 
 
-def _suits_numpy(x: Tensor) -> bool:
+def suits_numpy(x: Tensor) -> bool:
     return not (
         torch.compiler.is_dynamo_compiling()
         or type(x) is not Tensor
@@ -72,13 +72,13 @@ def _suits_numpy(x: Tensor) -> bool:
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """[..., n, k] @ [..., k, m]"""
-    if not (_suits_numpy(a) and type(b) is Tensor):
+    if not (suits_numpy(a) and type(b) is Tensor):
         return a @ b
     return _MatMul.apply(a, b) if torch.is_grad_enabled() else _product(a, b)
 
 
 def tanh_(x: Tensor) -> Tensor:
     """In place, while x is still in the cache."""
-    if not _suits_numpy(x):
+    if not suits_numpy(x):
         return x.tanh()
     return _Tanh.apply(x) if torch.is_grad_enabled() else _squash(x)

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import GAIL, ONE, VALOR, trained
+from helpers import GAIL, ONE, RL2, VALOR, VARIBAD, trained
 
 from meta_rl.runs.experiment import all_keys
 
@@ -115,6 +115,16 @@ OPTIONS = {
     "decoder_size": (3, VALOR),
     "decoder_learning_rate": (0.1, VALOR),
     "decoder_steps": (1, VALOR),
+    "trial_episodes": (2, RL2),
+    "memory": ("networks:LSTM", RL2),
+    "memory_args": ({"layers": 2}, RL2 | {"memory": "networks:LSTM"}),
+    "memory_size": (3, RL2),
+    "value_weight": (2, RL2),
+    "belief_size": (3, VARIBAD),
+    "belief_kl_weight": (5, VARIBAD),
+    "decode": ("states", VARIBAD),
+    "decoder_sizes": ([3], VARIBAD),
+    "decoded_steps": (1, VARIBAD),
 }
 # These say how to run or what to write, and have tests of their own.
 NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards", "update_pieces"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import CAVIA, GAIL, ONE, TINY, VALOR, build, command, trained
+from helpers import CAVIA, GAIL, ONE, RL2, TINY, VALOR, VARIBAD, build, command, trained
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -19,6 +19,8 @@ CASES = [
     {"algo": "dice", "env": "TabularMDPEnv", "num_inner_grad_steps": 2},
     ONE | {"algo": "trpo"},
     CAVIA,
+    RL2 | {"env": "GridworldEnv"},
+    VARIBAD | {"memory": "networks:LSTM"},
     CAVIA | {"algo": "lvc-trpo", "cg_damping": 0.1, "fisher_share": 0.5},
     GAIL,
     VALOR,

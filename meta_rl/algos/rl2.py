@@ -1,0 +1,128 @@
+"""RL² (Duan et al., 2016): PPO on trials, where all of the adapting is done by the memory."""
+
+import copy
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from meta_rl.algos.learner import MAMLLearner, timed_as
+from meta_rl.algos.protocols import Learner, Named
+from meta_rl.algos.single import PPO
+from meta_rl.data.episodes import Episodes
+from meta_rl.data.samples import TrialSamples
+from meta_rl.policies.policy import Policy
+from meta_rl.policies.recurrent import RecurrentPolicy, TrialStage
+from meta_rl.policies.stage import Stage
+from meta_rl.processing.processors import Processor
+from meta_rl.processing.trials import TrialProcessor
+from meta_rl.sampling.sampler import MAMLSampler
+from meta_rl.shards.local import Shard, Shards
+from meta_rl.support.checks import Count, Decay, NonNegative, Positive, checked, passed_on
+from meta_rl.support.docstrings import documented
+from meta_rl.support.errors import UserError
+from meta_rl.support.logger import Figures
+
+
+@documented
+class RL2(PPO):
+    """L = PPO's clipped loss + c ⟨(V − its λ-return)²⟩, through the memory of whole trials.
+
+    Args:
+        policy: A `RecurrentPolicy`.
+        value_weight: c, the weight of the critic's squared error, on standardised values.
+    """
+
+    policy_class: ClassVar[type[RecurrentPolicy]] = RecurrentPolicy
+    processor_class = TrialProcessor
+    logged_share = 0.125  # two passes over all of it would take a fifth of the update's time
+    # Rewards, values and advantages are always standardised.
+    unfit_keys = ("steps_per_env", "scale_reward", "normalize_reward", "reward_alpha")
+
+    @checked
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        name: str = "rl2",
+        learning_rate: NonNegative = 1e-3,
+        clip_eps: Positive = 0.2,
+        max_epochs: Count = 2,
+        num_minibatches: Count = 4,
+        target_kl: Positive | None = None,
+        anneal_factor: Decay = 1.0,
+        learning_rate_decay: Decay = 1.0,
+        max_grad_norm: Positive | None = 0.5,
+        entropy_bonus: NonNegative = 0.0,
+        value_weight: NonNegative = 0.5,
+    ) -> None:
+        if not isinstance(policy, self.policy_class):
+            raise UserError(f"{type(self).__name__} needs a {self.policy_class.__name__}")
+        self.value_weight = value_weight
+        super().__init__(**passed_on(locals(), "value_weight"))
+
+    def outer_loss(self, stages: list[Stage]) -> Tensor:
+        (stage,) = stages
+        assert isinstance(stage, TrialStage)
+        errors = stage.values - stage.batch.targets["values"]
+        return self.surrogate(stage) + self.value_weight * stage.mean(errors.square())
+
+    def learner(self, sampler: MAMLSampler, processor: Processor, inner_steps: int) -> Learner:
+        return TrialLearner(self, sampler, processor, inner_steps)
+
+
+class TrialLearner(MAMLLearner):
+    """The iteration with no inner step. A round of adaptation is one more episode remembered."""
+
+    @timed_as("Time-Sampling")
+    def sample(self, shards: Shards, k: int) -> None:
+        steps, figures = shards.sum(_sample)
+        self.env_steps += steps
+        self.figures |= figures
+
+    def actor(self, policy: Policy) -> Policy:
+        actor = copy.deepcopy(policy)
+        actor.switch_to_pre_update()
+        return actor
+
+    def adapt(self, actor: Policy, episodes: Episodes, rate: float | None = None) -> Policy:
+        if rate is not None:
+            raise UserError("a policy with memory takes no inner step, so it has no inner_lr")
+        assert isinstance(actor, RecurrentPolicy)
+        adapted = copy.deepcopy(actor)
+        adapted.remember(episodes)
+        return adapted
+
+    def check(self) -> None:
+        if getattr(self.processor, "policy", None) is not self.algo.policy:
+            raise UserError(f"{type(self.algo).__name__} needs a TrialProcessor of its policy")
+
+
+def _sample(shard: Shard[MAMLSampler]) -> tuple[int, Figures]:
+    """The first and the last episode are logged as the batches before and after adaptation."""
+    sampler = shard.sampler
+    shard.samples.append(TrialSamples(episodes := sampler.obtain_samples()))
+    figures: Figures = {}
+    for k in sorted({0, sampler.trial_episodes - 1}):
+        described = sampler.describe(episodes.episode_of_each_trial(k))
+        figures |= {f"Step_{k}-{name}": value for name, value in described.items()}
+    whole = ("NumDiverged", "PolicyExecTime", "EnvExecTime")
+    return len(episodes.rewards), figures | {name: sampler.figures[name] for name in whole}
+
+
+SETTINGS: dict[str, Any] = {
+    "max_steps": 3_000_000,
+    "meta_batch_size": 64,
+    "rollouts_per_meta_task": 1,
+    "trial_episodes": 2,
+    "normalize_obs": True,
+    "normalization_scale": 1,
+    "init_std": 0.6,
+    "output_gain": 0.01,
+    "hidden_nonlinearity": "relu",
+    "discount": 0.98,
+    "gae_lambda": 0.9,
+    "learning_rate": 2e-3,
+    "learning_rate_decay": 0.995,
+}
+ONE_TASK: dict[str, Any] = {"trial_episodes": 1, "meta_batch_size": 32, "discount": 0.99}
+NAMES = {"rl2": Named(RL2, SETTINGS, ONE_TASK)}
