@@ -61,8 +61,10 @@ class Agent:
                 "agent(observation, reward=reward, done=done), or agent.reset() for a new trial"
             )
         elif policy.has_memory:
-            earned = convert("reward", Real, np.asarray(reward, float).item())
-        step = TimeStep(flat[None, None], self._actions, np.array([[earned]]), np.array([[done]]))
+            earned = convert("reward", Real, np.squeeze(np.asarray(reward, float)).tolist())
+        step = TimeStep(
+            flat[None, None], self._actions, np.array([[earned]]), np.array([[bool(done)]])
+        )
         noise = policy.draw_noise(policy.rng, 1, 1)[None] * (not self.deterministic)
         self._actions, _, self._state = policy.respond(self._state, step, noise)
         return own_actions(played_space(self.env), env_actions(self.env, self._actions[0]))[0]

@@ -98,6 +98,7 @@ class MAMLLearner:
         return seconds | {"Time-TotalInner": inner, "Time-MAMLSteps": total}
 
     def actor(self, policy: Policy) -> Policy:
+        self._refuse_memory(policy)
         if self._rule(policy).loss == "dice" and "adjusted_rewards" not in self.processor.provides:
             raise UserError("this policy adapts by DiCE: use DiceMAMLSampleProcessor")
         actor = copy.deepcopy(policy)
@@ -118,7 +119,12 @@ class MAMLLearner:
         """A copy, so that a test in the middle of training leaves no trace in the baseline."""
         return copy.deepcopy(self.processor.per_task())
 
+    def _refuse_memory(self, policy: Policy) -> None:
+        if policy.has_memory:
+            raise UserError(f"{type(self.algo).__name__} is for policies without memory")
+
     def check(self) -> None:
+        self._refuse_memory(self.algo.policy)
         env, processor, needs = self.sampler.env, self.processor, self.algo.needs
         if self.inner_steps and not has_tasks(env):
             raise UserError(

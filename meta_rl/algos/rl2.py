@@ -80,6 +80,8 @@ class TrialLearner(MAMLLearner):
         self.figures |= figures
 
     def actor(self, policy: Policy) -> Policy:
+        if not policy.has_memory:
+            raise UserError(f"{type(self.algo).__name__} is for policies with memory")
         actor = copy.deepcopy(policy)
         actor.switch_to_pre_update()
         return actor

@@ -28,6 +28,7 @@ from meta_rl.support.checks import (
     passed_on,
 )
 from meta_rl.support.docstrings import documented
+from meta_rl.support.errors import UserError
 from meta_rl.support.runtime import placed
 from meta_rl.support.seeding import stream
 
@@ -81,6 +82,8 @@ class BeliefPolicy(RecurrentPolicy):
 
     def shown_in_training(self, memory: Tensor, batch: Batch) -> Tensor:
         """The beliefs that it acted on, so that PPO's gradient stops short of the memory."""
+        if "beliefs" not in batch.targets:
+            raise UserError("only VariBAD trains the belief of a BeliefPolicy")
         return batch.targets["beliefs"]
 
     def transitions(self, feedback: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
@@ -157,13 +160,13 @@ class VariBAD(rl2.RL2):
             for values in (np.cumsum(stage.lengths) - stage.lengths, stage.lengths)
         )
         # A trial's first step follows the prior, whose μ and log σ are zero.
-        goes_on = torch.arange(len(firsts), device=firsts.device) != firsts
+        goes_on = placed(torch.arange(len(firsts))) != firsts
         beliefs, earlier = stage.memory[0], stage.memory[0].roll(1, 0) * goes_on[:, None]
         belief = Gaussian(*beliefs.chunk(2, -1))
         kl = belief.kl(Gaussian(*earlier.chunk(2, -1)))
 
         offsets = (targets["offsets"] * lengths).long().minimum(lengths - 1)[:, None]
-        spaced = lengths[:, None] * torch.arange(count, device=firsts.device)
+        spaced = lengths[:, None] * placed(torch.arange(count))
         steps = (firsts[:, None] + (offsets + spaced) // count).ravel()  # j, [steps × count]
         given, wanted = self.policy.transitions(targets["feedback"], targets["next_observations"])
         z = belief.sample(targets["noise"])[:, None].expand(-1, count, -1).flatten(0, 1)

@@ -53,7 +53,7 @@ class ModuleMemory(Functional):
             self.check(self._from_zero, STEPS * inputs, isinstance(source, nn.Module))
 
     def __call__(self, params: Tensor, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        return self.run(params, x, state)
+        return self.run(params, x, state.clone())  # which it may change in place
 
     def _from_zero(self, params: Tensor, rows: Tensor) -> Tensor:
         """Each row holds a whole sequence."""
@@ -88,7 +88,10 @@ class ModuleMemory(Functional):
         for x in rows.unflatten(1, (STEPS, -1)).split(1, 1):
             output, state = self(params, x, state)
             outputs.append(output)
-        if not close(torch.cat(outputs, 1), self._from_zero(params, rows), 1e-4):
+        self.check_agreement(torch.cat(outputs, 1), self._from_zero(params, rows), 1e-4)
+
+    def check_agreement(self, step_by_step: Tensor, whole: Tensor, tolerance: float) -> None:
+        if not close(step_by_step, whole, tolerance):
             raise UserError(
                 f"the memory {self.name} gives other outputs step by step than for a whole "
                 "sequence. Its state must carry all that it knows, it may not look ahead or be "

@@ -257,6 +257,20 @@ class RecurrentPolicy(Policy):
         extra: Any = {"values": values, "memory": memory, "lengths": lengths}
         return TrialStage(params, self.choose(*seen), batch, None, self.shapes, **extra)
 
+    @torch.no_grad()
+    def check_replay(self, trials: Episodes, feedback: np.ndarray) -> None:
+        """A user's module may go wrong only late in a trial, so it is tried on the longest."""
+        if isinstance(self.memory, ModuleMemory):
+            row = trials.lengths.argmax()
+            steps = slice(*trials.row_bounds[row : row + 2])
+            seen = self.tensor(feedback[steps])
+            whole = self._replayed(
+                self.params, seen[:, : self.obs_dim], seen, trials.lengths[[row]]
+            )
+            self.memory.check_agreement(
+                self.tensor(trials.agent_infos["memory"][steps]), whole, 1e-2
+            )
+
     def shown_in_training(self, memory: Tensor, batch: Batch) -> Tensor:
         """What the actor and the critic read, [1, steps, memory_outputs]."""
         return memory
@@ -271,7 +285,7 @@ class RecurrentPolicy(Policy):
         state = inputs.new_zeros(len(lengths), self.memory.state_size)
         outputs, _ = self.unroll(params, inputs[table], earlier, state)
         real = np.flatnonzero(times < lengths[:, None])
-        return outputs.flatten(0, 1).index_select(0, placed(torch.as_tensor(real)))
+        return outputs.flatten(0, 1).index_select(0, torch.as_tensor(real).to(outputs.device))
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()

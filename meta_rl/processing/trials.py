@@ -25,7 +25,7 @@ class TrialProcessor(Processor):
 
     Args:
         policy: The policy that sampled.
-        max_path_length: The time limit. None takes the env's.
+        max_path_length: The sampler's time limit.
     """
 
     samples_type = TrialSamples
@@ -56,6 +56,8 @@ class TrialProcessor(Processor):
         trials, policy = episodes.trials(), self.policy
         targets["progress"] = self._progress(episodes)
         targets["feedback"] = policy.feedback_of(episodes).numpy()
+        if not self.scale.count:  # the first batch
+            policy.check_replay(trials, targets["feedback"])
 
         seen = episodes.observations, episodes.agent_infos["memory"], targets["progress"]
         observations, *others = (policy.tensor(part)[None] for part in seen)

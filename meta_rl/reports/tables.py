@@ -110,8 +110,9 @@ class Study:
         figures |= {"wrong_task": last.get("wrong_task_return", np.nan)}
         figures |= {"own_minus_wrong": figures["after"] - figures["wrong_task"]}
         figures |= {"success": last.get("success", np.nan)}
-        if trainer.policy.has_memory:
-            figures["trial"] = results.returns.sum(1).mean()
+        episodes = trainer.sampler.trial_episodes
+        if trainer.policy.has_memory and episodes <= results.returns.shape[1]:
+            figures["trial"] = results.returns[:, :episodes].sum(1).mean()
         return {key: float(value) for key, value in figures.items() if not np.isnan(value)}
 
 

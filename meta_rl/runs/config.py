@@ -45,7 +45,8 @@ def _storable(key: str, value: Any) -> Any:
             "a run makes its env again from its config, so env is a name, a class, or a function "
             "that returns the env. A sampler that you make by hand takes an object"
         )
-    if key in ("network", "memory") and not isinstance(value, str | None):
+    is_module = hasattr(value, "forward")  # a user's own class may have another use for `memory`
+    if (key == "network" and not isinstance(value, str | None)) or (key == "memory" and is_module):
         raise UserError(
             f"a run makes its {key} again from its config, so {key} is a class or "
             f"module:Class, with {key}_args. A policy that you make by hand takes an object"

@@ -26,6 +26,7 @@ RESUME_KEYS |= {"ray_workers", "ray_address", "worker_threads", "device", "updat
 # These set a first state, which the checkpoint has replaced.
 START_KEYS = {"seed", "normalize_obs", "normalize_reward", "obs_alpha", "reward_alpha"}
 START_KEYS |= {"init_std", "output_gain", "init_inner_kl_penalty", "init_outer_kl_penalty"}
+START_KEYS |= {"trial_episodes"}  # which the log's columns are named by
 
 
 def record(experiment: Experiment) -> str:

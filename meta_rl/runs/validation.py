@@ -29,7 +29,10 @@ def validate(experiment: Experiment, folder: Path) -> None:
     row |= {"return_before": scores[0].by_task["return"].mean()}
     means = {key: values.mean() for key, values in scores[-1].by_task.items()}
     earlier = [{key: _as_read(cell) for key, cell in each.items()} for each in rows]
-    if all(means["return"] > each["return"] for each in earlier):
+    aim = "trial_return" if trainer.policy.has_memory else "return"
+    if trainer.policy.has_memory:
+        means[aim] = sum(score.by_task["return"].mean() for score in scores)
+    if all(means[aim] > each[aim] for each in earlier):
         checkpoint.save(folder / BEST, trainer.state_dict())
     write_csv(folder / CURVE, [*earlier, beside(row, means)])
 

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import tracemalloc
+from pathlib import Path
 
 import gymnasium
 import helpers
@@ -286,6 +287,18 @@ def test_the_log_has_the_first_and_the_last_episode():
     assert rows[0]["AverageTrialReturn"] == pytest.approx(returns.sum(1).mean())
 
 
+def test_validation_scores_the_whole_trial():
+    (run := Run.create("point", TINY | RL2 | {"eval_every": 2, "eval_tasks": 3})).train()
+    (row,) = read_csv(run.folder / "validation.csv")
+    expected = run.test(tasks=3, split="validation").sum(1).mean()
+    assert float(row["trial_return"]) == pytest.approx(expected)
+
+
+def test_fast_weights_keep_a_belief_in_bounds_over_a_long_trial():
+    keys = {"algo": "varibad", "memory": "fast-weights", "max_path_length": 300, "n_itr": 1}
+    assert trained(**keys, env="SparsePointEnv")[1][0]["LossBefore"] < 10
+
+
 def play(agent, env, episodes, horizon):
     """A plain Gymnasium loop over one trial."""
     agent.reset()
@@ -329,8 +342,10 @@ def test_it_stands_beside_promp_in_every_report(capsys):
     Run.create("point", TINY, "runs/promp").train()
     (run := Run.create("point", TINY | RL2, "runs/rl2")).train()
     assert command("report", "runs", "--tasks", 3, "--out", "table.csv") == 0
-    trials = sorted(row["trial"] for row in read_csv(run.folder.parents[1] / "table.csv"))
+    trials = sorted(row["trial"] for row in read_csv(Path("table.csv")))
     assert trials[0] == "" and float(trials[1]) == pytest.approx(run.test(tasks=3).sum(1).mean())
+    assert command("report", "runs/rl2", "--tasks", 3, "--steps", 4, "--out", "longer.csv") == 0
+    assert read_csv(Path("longer.csv"))[0]["trial"] == trials[1]
     assert command("plot", "runs", "--adaptation") == 0
     assert command("video", "runs/rl2", "--size", 64, "--out", "trial.gif") == 0
     capsys.readouterr()
@@ -400,3 +415,10 @@ def test_parts_that_are_put_together_wrongly_are_refused():
     parts = recurrent.algo, recurrent.env, recurrent.sampler, plain.processor, recurrent.policy
     with pytest.raises(UserError, match="needs a TrialProcessor"):
         meta_rl.Trainer(*parts, n_itr=1)
+    parts = recurrent.env, recurrent.sampler, recurrent.processor, recurrent.policy
+    for face in (meta_rl.Trainer, meta_rl.Tester):
+        with pytest.raises(UserError, match="PPO is for policies without memory"):
+            face(meta_rl.PPO(recurrent.policy), *parts, n_itr=1)
+    unscaled = meta_rl.RecurrentPolicy(2, plain.env.unwrapped.action_space)
+    with pytest.raises(UserError, match="made for the actions"):
+        meta_rl.MAMLSampler(plain.env, unscaled, 1)

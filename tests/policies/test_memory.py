@@ -45,15 +45,14 @@ def test_the_loop_that_a_gpu_takes_gives_the_same(monkeypatch):
 
 
 def test_fast_weights_equal_a_plain_loop_across_their_blocks():
-    memory, x, state = FastWeights(2, 3, rows=4), torch.randn(1, 150, 2), torch.randn(1, 12)
-    outputs, last = memory(x, state)
-    matrix = state.view(4, 3)
+    memory, x = FastWeights(2, 3, rows=4), torch.randn(1, 150, 2)
+    first, state = memory(x[:, :10], torch.zeros(1, memory.state_size))
+    outputs = torch.cat([first, memory(x[:, 10:], state)[0]], 1)
+    matrix, counts = torch.zeros(4, 3), torch.zeros(4)
     for step, output in zip(x[0], outputs[0], strict=True):
-        matrix = matrix + torch.outer(memory.key(step).softmax(0), memory.value(step))
-        torch.testing.assert_close(
-            output, memory.query(step).softmax(0) @ matrix, atol=1e-4, rtol=0
-        )
-    torch.testing.assert_close(last[0], matrix.ravel(), atol=1e-4, rtol=0)
+        key, query = memory.key(step).softmax(0), memory.query(step).softmax(0)
+        matrix, counts = matrix + torch.outer(key, memory.value(step)), counts + key
+        torch.testing.assert_close(output, query @ matrix / (1 + query @ counts))
 
 
 class Sum(nn.Module):
@@ -92,6 +91,20 @@ class Overhears(Sum):
         return super().forward(x - x.mean(0), state)
 
 
+class Window(Sum):
+    """Right for a few steps, but a whole sequence forgets what single steps keep."""
+
+    def forward(self, x, state):
+        outputs, state = super().forward(x, state)
+        return torch.cat([outputs[:, :5], 0 * outputs[:, 5:]], 1), state
+
+
+class InPlace(Sum):
+    def forward(self, x, state):
+        outputs, last = super().forward(x, state)
+        return outputs, state.copy_(last)
+
+
 class Sizeless(Sum):
     def __init__(self, inputs, outputs):
         super().__init__(inputs, outputs)
@@ -120,3 +133,16 @@ def test_an_unfit_memory_is_refused(keys, message):
 def test_a_copy_has_the_same_constants():
     policy = build(**RL2, memory=networks.LSTM).policy
     assert torch.equal(copy.deepcopy(policy).memory.fixed["gain"], policy.memory.fixed["gain"])
+
+
+def test_a_memory_that_goes_wrong_only_late_is_refused_on_the_first_batch():
+    with pytest.raises(UserError, match="other outputs step by step"):
+        build(**RL2, memory=Window).train()
+
+
+def test_a_module_that_changes_its_state_in_place_leaves_what_is_remembered():
+    trainer = build(**RL2, memory=InPlace)
+    trainer.policy.remember(trainer.sampler.obtain_samples())
+    before = trainer.policy.recall.state.clone()
+    trainer.sampler.obtain_samples()
+    assert torch.equal(trainer.policy.recall.state, before)
