@@ -3,6 +3,7 @@
 python benchmarks/first_release.py same    # parameters, tests and stored folders
 python benchmarks/first_release.py speed   # an iteration of cheetah-dir
 python benchmarks/first_release.py demo    # all of `train cavia`, against its `train cheetah-dir`
+python benchmarks/first_release.py memory  # the steps a second of `rl2`, against its `cheetah-dir`
 """
 
 import io
@@ -65,9 +66,10 @@ TIME = """
 import sys
 from meta_rl import Run
 
-rows = Run.create("cheetah-dir", {"n_itr": 1000}).iterations()
+rows = Run.create(sys.argv[1], {"n_itr": 1000}).iterations()
 for _ in sys.stdin:
-    print(next(rows)["ItrTime"], flush=True)
+    row = next(rows)
+    print(row["ItrTime"] / (row["n_timesteps"] / (row["Itr"] + 1)), flush=True)
 """
 app = typer.Typer()
 
@@ -115,14 +117,16 @@ def same():
     raise typer.Exit(0 if good else 1)
 
 
-@app.command()
-def speed(rounds: int = 40):
-    """The two versions take turns, an iteration each, so that both meet the same machine."""
+def seconds_a_step(preset, rounds):
+    """[rounds] for the release's `cheetah-dir`, and for our `preset`.
+
+    They take turns, an iteration each, so that both meet the same machine.
+    """
     with tempfile.TemporaryDirectory() as folder:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         runs = [
-            subprocess.Popen([sys.executable, "-c", TIME], **pipes, **where)
-            for where in versions(Path(folder))
+            subprocess.Popen([sys.executable, "-c", TIME, name], **pipes, **where)
+            for name, where in zip(("cheetah-dir", preset), versions(Path(folder)), strict=True)
         ]
         seconds = np.zeros((rounds + 1, 2))
         for i, row in enumerate(seconds):
@@ -131,9 +135,21 @@ def speed(rounds: int = 40):
                 row[j] = float(runs[j].stdout.readline())
         for run in runs:
             run.communicate()
-    then, now = seconds[1:].T  # the first iteration makes the envs
-    print(f"Medians of {rounds}: {np.median(then):.3f} s then, {np.median(now):.3f} s now")
-    print(f"Median ratio {np.median(now / then):.3f}")
+    return seconds[1:].T  # the first iteration makes the envs
+
+
+@app.command()
+def speed(rounds: int = 40):
+    then, now = seconds_a_step("cheetah-dir", rounds)
+    print(f"An iteration takes {np.median(now / then):.3f} times as long: the median of {rounds}")
+
+
+@app.command()
+def memory(rounds: int = 20):
+    then, now = 1 / seconds_a_step("rl2", rounds)
+    print(
+        f"{np.median(now):,.0f} steps/s against {np.median(then):,.0f}: {np.median(now / then):.2f}"
+    )
 
 
 @app.command()

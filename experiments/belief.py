@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from meta_rl.algos.varibad import BeliefPolicy
 from meta_rl.data.episodes import Episodes
-from meta_rl.envs.exploring import MOVES, GridworldEnv
+from meta_rl.envs.exploring import GridworldEnv
 from meta_rl.policies.distributions import Gaussian
 from meta_rl.runs.run import Run
 from meta_rl.support import figures
@@ -28,11 +28,7 @@ DRAWS = 256
 def chances(policy: BeliefPolicy, belief: np.ndarray, size: int) -> np.ndarray:
     """[y, x]: the decoder's mean reward for a step onto each cell, as a chance that it pays."""
     cells = np.indices((size, size))[::-1].reshape(2, -1).T
-    moves = np.where(cells[:, 0] > 0, 2, np.where(cells[:, 1] > 0, 1, 0))  # from the left, or below
-    nothing = np.zeros(len(cells))
-    before = policy.normalized(policy.tensor(cells - MOVES[moves]))
-    steps = policy.feedback(before, moves, nothing, nothing)
-    given, _ = policy.transitions(steps, policy.tensor(cells))
+    given = policy.normalized(policy.tensor(cells))
     noise = Gaussian.draw_noise(stream(0), (DRAWS, policy.belief_size))
     z = Gaussian(*policy.tensor(belief).chunk(2)).sample(policy.tensor(noise))
     pairs = z.repeat_interleave(len(cells), 0), given.repeat(DRAWS, 1)
@@ -55,7 +51,7 @@ def draw(policy: BeliefPolicy, trial: Episodes, goal: np.ndarray, size: int, eve
             axes.plot(*path["observations"][: t + 1].T, "o-", markevery=[-1], markersize=4)
             axes.plot(*goal, "kx")
             axes.set(xticks=[], yticks=[], title=f"Step {t}" if number == 1 else "")
-    figure.colorbar(shown, ax=grid, label="Chance of the goal", ticks=[0, 0.05, 0.25, 0.5, 1])
+    figure.colorbar(shown, ax=grid, label="Chance that a step pays", ticks=[0, 0.05, 0.25, 0.5, 1])
     return figure
 
 
@@ -69,8 +65,8 @@ def main(
     policy, env, sampler = trainer.policy, trainer.env.unwrapped, trainer.sampler
     if not (isinstance(env, GridworldEnv) and isinstance(policy, BeliefPolicy)):
         raise UserError(f"{folder} is no run of VariBAD on GridworldEnv")
-    if policy.decode != "rewards":
-        raise UserError(f"{folder} decodes no rewards, so it has no belief about the goal")
+    if policy.decode != "goals":
+        raise UserError(f"{folder} was not trained with decode=goals")
     sampler.deterministic = True
     sampler.set_tasks([np.array(goal, float)] * sampler.num_tasks)
     figures.save(draw(policy, sampler.obtain_samples(), np.array(goal), env.size, every), out)

@@ -4,6 +4,7 @@ from meta_rl.experiments import Presets
 
 GRID = {
     "env": "GridworldEnv",
+    "max_steps": 2_000_000,
     "trial_episodes": 4,
     "memory_size": 48,
     "discount": 0.95,
@@ -16,6 +17,17 @@ PRESETS: Presets = {
     # Their recipe comes with the name of the algorithm.
     "rl2": {"env": "HalfCheetahRandDirecEnv", "algo": "rl2"},
     "varibad": {"env": "HalfCheetahRandDirecEnv", "algo": "varibad"},
+    "rl2-cheetah-vel": {
+        "env": "HalfCheetahRandVelEnv",
+        "algo": "rl2",
+        "max_path_length": 200,
+        "max_steps": 12_000_000,
+        "meta_batch_size": 48,
+        "discount": 0.97,
+        "value_weight": 4,
+        "entropy_bonus": 0.003,
+        "learning_rate_decay": 0.9975,
+    },
     "rl2-bandit": {
         "env": "BernoulliBanditEnv",
         "algo": "rl2",
@@ -63,7 +75,6 @@ PRESETS: Presets = {
     "rl2-grid": {
         **GRID,
         "algo": "rl2",
-        "max_steps": 2_000_000,
         "hidden_sizes": [48],
         "num_minibatches": 2,
         "learning_rate_decay": 0.997,
@@ -71,6 +82,7 @@ PRESETS: Presets = {
     "varibad-grid": {
         **GRID,
         "algo": "varibad",
+        "decode": "goals",  # or the action of staying would give the reward away
         "belief_size": 8,
         "belief_kl_weight": 0.03,
         "learning_rate_decay": 0.9975,

@@ -39,8 +39,8 @@ class BeliefPolicy(RecurrentPolicy):
 
     Args:
         belief_size: The length of z, which stands for the task.
-        decode: What the decoder predicts from z: each step's reward from (s, a, s′), which suits
-            hidden goals, or its next state from (s, a), which suits hidden physics.
+        decode: What the decoder predicts from z: each step's reward from (s, a, s′); its next
+            state from (s, a), which suits hidden physics; or for `goals` its reward from s′ alone.
         decoder_sizes: The widths of the hidden layers of VariBAD's decoder.
     """
 
@@ -61,16 +61,17 @@ class BeliefPolicy(RecurrentPolicy):
         output_gain: Positive = 1.0,
         meta_batch_size: Count | None = None,
         belief_size: Width = 5,
-        decode: Literal["rewards", "states"] = "rewards",
+        decode: Literal["rewards", "states", "goals"] = "rewards",
         decoder_sizes: Sizes = (64, 32),
     ) -> None:
         self.decode, self.belief_size, self.memory_outputs = decode, belief_size, 2 * belief_size
         super().__init__(**passed_on(locals(), "belief_size", "decode", "decoder_sizes"))
         self.belief = MLP((memory_size, 2 * belief_size))
         self.add_part("belief", self.belief)
-        inputs = belief_size + obs_dim + self.action_dim
-        ends = (inputs + obs_dim, 1) if decode == "rewards" else (inputs, obs_dim)
-        self.decoder = MLP((ends[0], *decoder_sizes, ends[1]), "relu")
+        given, wanted = self.transitions(
+            torch.zeros(1, self.feedback_size), torch.zeros(1, obs_dim)
+        )
+        self.decoder = MLP((belief_size + given.shape[1], *decoder_sizes, wanted.shape[1]), "relu")
         self.add_part("decoder", self.decoder)
 
     def unroll(
@@ -93,10 +94,10 @@ class BeliefPolicy(RecurrentPolicy):
             feedback: Some steps as the memory reads them, [steps, feedback_size].
             following: The observation after each, [steps, obs].
         """
-        after, taken = self.normalized(following), feedback[:, :-2]
-        if self.decode == "rewards":
-            return torch.cat([taken, after], -1), feedback[:, -2:-1]
-        return taken, after - taken[:, : self.obs_dim]
+        after, taken, rewards = self.normalized(following), feedback[:, :-2], feedback[:, -2:-1]
+        if self.decode == "states":
+            return taken, after - taken[:, : self.obs_dim]
+        return after if self.decode == "goals" else torch.cat([taken, after], -1), rewards
 
     def predict(self, params: Tensor, z: Tensor, given: Tensor) -> Tensor:
         """z [n, belief_size] and what `transitions` gives [n, ...] -> [n, 1 or obs]"""

@@ -164,7 +164,7 @@ def test_every_step_counts_equally_however_long_its_trial():
     assert loss == pytest.approx(0.3 * np.mean(errors**2), abs=1e-5)  # advantages average zero
 
 
-@pytest.mark.parametrize("decode", ["rewards", "states"])
+@pytest.mark.parametrize("decode", ["rewards", "states", "goals"])
 def test_varibads_loss_equals_a_double_loop(decode):
     # Trials have 2 to 4 steps, so 12 evenly spaced ones hold each step equally often.
     keys = {"trial_episodes": 2, "max_path_length": 2, "decoded_steps": 12, "decode": decode}
@@ -186,9 +186,9 @@ def test_varibads_loss_equals_a_double_loop(decode):
                 belief,
             )
             for j in range(first, end):
-                given = [z, states[j], actions[j].clamp(-1, 1)]
-                given += [following[j]] if decode == "rewards" else []
-                wanted = rewards[j] if decode == "rewards" else following[j] - states[j]
+                given = [z] if decode == "goals" else [z, states[j], actions[j].clamp(-1, 1)]
+                given += [] if decode == "states" else [following[j]]
+                wanted = following[j] - states[j] if decode == "states" else rewards[j]
                 total += (policy.decoder(weights, torch.cat(given)[None]) - wanted).square().sum()
     assert len(set(samples.trials.lengths)) > 1
     expected = total / samples.trials.lengths.mean() ** 2
