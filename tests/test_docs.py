@@ -57,6 +57,7 @@ def shrunk(words):
     small = {"n_itr": 2, "meta_batch_size": 2, "max_path_length": 5}
     sizes = {"train": small, "sweep": small, "offline": OFFLINE}.get(words[0], {})
     sizes = {key: value for key, value in sizes.items() if key != "env"}
+    words = [word for word in words if word.partition("=")[0] not in sizes]
     extra = [f"{key}={value}" for key, value in sizes.items()]
     extra += ["steps_per_env=16"] if words[0] == "train" and words[1] in ("ppo", "gail") else []
     extra += ["--size", "64"] if words[0] == "video" else []

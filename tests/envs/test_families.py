@@ -18,7 +18,7 @@ def test_passes_both_checkers(name):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about unbounded observations
         env_checker.check_env(env)
-    check_env(env, steps=20 if "Point" in name or "Throw" in name else 2)
+    check_env(env, steps=20 if any(word in name for word in ("Point", "Throw", "Grid")) else 2)
 
 
 def test_reset_keeps_the_task_and_draws_a_new_start():
