@@ -18,6 +18,7 @@ from .exploring import GridworldEnv, SparsePointEnv
 from .gymnasium_v5 import HalfCheetahV5, HopperV5, SwimmerV5, Walker2dV5
 from .half_cheetah import HalfCheetahRandDirecEnv, HalfCheetahRandParamsEnv, HalfCheetahRandVelEnv
 from .humanoid import HumanoidRandDirec2DEnv, HumanoidRandDirecEnv
+from .meta_world import MetaWorld
 from .motors import AntRandLegEnv, HalfCheetahRandMotorsEnv
 from .point import (
     FreePointEnv,
@@ -70,6 +71,9 @@ FAMILIES: dict[str, type[Family]] = {
     )
 }
 
+# `env=` also takes these: one that has no tasks, and one that needs an extra.
+OTHERS: dict[str, type[Family]] = {"FreePointEnv": FreePointEnv, "MetaWorld": MetaWorld}
+
 # Gymnasium ids that run on the batched engine.
 TWINS = {
     "HalfCheetah-v5": HalfCheetahV5,
@@ -81,7 +85,7 @@ TWINS = {
 
 def make_family(family: str, render_mode: str | None = None, **arguments: Any) -> Family:
     """The entry point of the registered ids. It takes the `render_mode` that Gymnasium passes."""
-    env = (FAMILIES | {"FreePointEnv": FreePointEnv})[family](**arguments)
+    env = (FAMILIES | OTHERS)[family](**arguments)
     if render_mode is not None:
         if render_mode not in env.metadata["render_modes"]:
             gymnasium.logger.warn(f"{family} has no render_mode={render_mode!r}")
@@ -90,7 +94,7 @@ def make_family(family: str, render_mode: str | None = None, **arguments: Any) -
 
 
 make_family.metadata = {"render_modes": ["rgb_array"]}  # type: ignore[attr-defined]
-for _name, _family in FAMILIES.items():
+for _name, _family in (FAMILIES | {"MetaWorld": MetaWorld}).items():
     gymnasium.register(
         f"meta_rl/{_name}-v0",
         "meta_rl.envs:make_family",
@@ -98,4 +102,4 @@ for _name, _family in FAMILIES.items():
         kwargs={"family": _name},
     )
 
-__all__ = ["FAMILIES", "TWINS", "FreePointEnv", "normalize", *FAMILIES]
+__all__ = ["FAMILIES", "TWINS", "FreePointEnv", "MetaWorld", "normalize", *FAMILIES]

@@ -8,7 +8,7 @@ from typing import Any
 
 Presets = dict[str, dict[str, Any]]
 BODIES = ("point", "tabular", "half_cheetah", "hopper", "walker", "ant", "humanoid", "swimmer")
-SCRIPTS = (*BODIES, "arms", "any_family", "memory", "single_task", "offline")
+SCRIPTS = (*BODIES, "arms", "any_family", "memory", "meta_world", "single_task", "offline")
 
 
 def presets() -> Presets:

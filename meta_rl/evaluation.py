@@ -23,7 +23,7 @@ class Score(NamedTuple):
     figures: Figures  # over all tasks, for a log
 
 
-WRONG = {"return": "wrong_task_return", "success": "wrong_task_success"}
+WRONG = {name: f"wrong_task_{name}" for name in ("return", "success", "final_success")}
 
 
 @serial_kernels()
@@ -35,6 +35,7 @@ def evaluate(
     rates: Sequence[float] | None = None,
     deterministic: bool = False,
     wrong_tasks: Sequence[Any] | None = None,
+    adaptation_episodes: int | None = None,
 ) -> list[Score]:
     """The scores of the sampler's policy after 0, 1, … `steps` rounds.
 
@@ -48,32 +49,42 @@ def evaluate(
             of its own, and a memory on the episodes that were scored.
         wrong_tasks: The control. A second copy adapts on these, and is scored on `tasks`. It has
             the first one's start states and noise throughout, so only the task differs.
+        adaptation_episodes: Each round adapts on a batch of its own, with so many episodes of each
+            task. A memory plays them in turn.
     """
+    own, misled, scores = sampler.policy, sampler.policy, list[Score]()
+    apart = bool(adaptation_episodes) or (deterministic and not own.has_memory)
+    scored = sampler.rollouts_per_meta_task, sampler.trial_episodes
+    practised = batch_shape(own, adaptation_episodes) if adaptation_episodes else scored
 
-    def play(actor: Policy, on: Sequence[Any], batch: int, mean_actions: bool) -> Episodes:
+    def play(actor: Policy, on: Sequence[Any], k: int, scoring: bool) -> Episodes:
         sampler.set_tasks(on, itr=0)
-        sampler.policy, sampler.batches, sampler.deterministic = actor, batch, mean_actions
+        sampler.policy, sampler.batches = actor, 2 * k + (not scoring) if apart else k
+        sampler.deterministic = deterministic and (scoring or not apart)
+        sampler.rollouts_per_meta_task, sampler.trial_episodes = scored if scoring else practised
         return sampler.obtain_samples()
 
-    own, misled, scores = sampler.policy, sampler.policy, list[Score]()
-    needs_noise = deterministic and not own.has_memory
-    quiet = deterministic and own.has_memory  # while adapting
     with contextlib.closing(sampler):
         for k in range(steps + 1):
-            scoring, adapting = (2 * k, 2 * k + 1) if needs_noise else (k, k)
-            episodes = play(own, tasks, scoring, deterministic)
+            episodes = play(own, tasks, k, scoring=True)
             scores.append(score := Score(_by_task(sampler, episodes), sampler.figures))
             if wrong_tasks and k:
-                control = _by_task(sampler, play(misled, tasks, scoring, deterministic))
+                control = _by_task(sampler, play(misled, tasks, k, scoring=True))
                 score.by_task.update({WRONG[key]: control[key] for key in WRONG if key in control})
             if k < steps:
                 rate = rates[min(k, len(rates) - 1)] if rates else None
-                episodes = play(own, tasks, adapting, False) if needs_noise else episodes
+                episodes = play(own, tasks, k, scoring=False) if apart else episodes
                 own = learner.adapt(own, episodes, rate)
                 if wrong_tasks:
-                    misled = learner.adapt(misled, play(misled, wrong_tasks, adapting, quiet), rate)
+                    episodes = play(misled, wrong_tasks, k, scoring=False)
+                    misled = learner.adapt(misled, episodes, rate)
         sampler.policy = own
     return scores
+
+
+def batch_shape(policy: Policy, episodes: int) -> tuple[int, int]:
+    """A task's trials, and the episodes in each, for one round of adaptation on so many."""
+    return (1, episodes) if policy.has_memory else (episodes, 1)
 
 
 def _by_task(sampler: MAMLSampler, episodes: Episodes) -> Arrays:

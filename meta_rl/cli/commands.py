@@ -278,8 +278,10 @@ def list_names() -> None:
     ]
     display.table(["preset", "env", "algo"], rows)
     display.out.print()
-    families = meta_rl.envs.FAMILIES.items()
-    display.table(["env", "task"], [[name, family.__doc__] for name, family in families])
+    families = (meta_rl.envs.FAMILIES | {"MetaWorld": meta_rl.envs.MetaWorld}).items()
+    display.table(
+        ["env", "task"], [[name, str(f.__doc__).partition("\n")[0]] for name, f in families]
+    )
     display.out.print()
     rows = [[name, named.algorithm.__name__] for name, named in catalog.ALGORITHMS.items()]
     display.table(["algo", "class"], rows)

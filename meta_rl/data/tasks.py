@@ -28,6 +28,12 @@ def task_numbers(task: Any) -> np.ndarray | None:
     return None if any(part is None for part in parts) else np.concatenate([[], *parts])
 
 
+def task_name(task: Any) -> str | None:
+    """The text that a dict holds as `name`. Tasks of one name are also scored together."""
+    name = task.get("name") if isinstance(task, Mapping) else None
+    return name if isinstance(name, str) else None
+
+
 def task_key(task: Any) -> Hashable:
     """Equal for tasks of equal value, whether they are lists, arrays or plain objects."""
     if isinstance(task, Mapping):

@@ -190,12 +190,12 @@ class RecurrentPolicy(Policy):
         if self.recall is None:
             sizes = self.memory.state_size, self.feedback_size
             return Recall(*(self.params.new_zeros(tasks, slots, size) for size in sizes))
-        if (grid := tuple(self.recall.state.shape[:2])) != (tasks, slots):
+        if (grid := tuple(self.recall.state.shape[:2])) not in ((tasks, slots), (tasks, 1)):
             raise UserError(
                 f"the policy remembers (tasks, trials) = {grid}, not {(tasks, slots)}; "
                 "call switch_to_pre_update() first"
             )
-        return self.recall
+        return Recall(*(part.expand(tasks, slots, -1) for part in self.recall))
 
     @torch.no_grad()
     def respond(

@@ -8,7 +8,7 @@ import numpy as np
 
 from meta_rl.baselines.base import on_arrays
 from meta_rl.data.episodes import Episodes
-from meta_rl.processing.processors import MAMLSampleProcessor
+from meta_rl.processing.processors import MAMLSampleProcessor, Processor
 from meta_rl.shards.local import Shard
 from meta_rl.support import logger
 from meta_rl.support.checks import Count, Fraction, checked
@@ -45,6 +45,12 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
     @property
     def provides(self) -> set[str]:
         return {"adjusted_rewards", "advantages"} if self.return_baseline else {"adjusted_rewards"}
+
+    def per_task(self) -> Processor:
+        """Without the limit, since a test's episodes may be longer than training's."""
+        other = copy.copy(self)
+        other.max_path_length = None
+        return other
 
     def _process(self, shard: Shard) -> logger.Figures:
         figures, samples = self._add_returns(shard), shard.latest

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from meta_rl.data.env_facts import has_tasks
+from meta_rl.data.episodes import Arrays
 from meta_rl.data.tasks import task_key
+from meta_rl.evaluation import WRONG
 from meta_rl.reports import plots
 from meta_rl.runs.results import Results
 from meta_rl.runs.run import Run
-from meta_rl.runs.testing import Plan
+from meta_rl.runs.testing import Plan, steps_are_episodes
 from meta_rl.sim.batches import inner_env
 from meta_rl.support.stats import bootstrap_interval
 
@@ -35,8 +37,18 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
     """The scores come first, so that they are shown even if they cannot be saved."""
     results, folder = run.results(plan), out or run.test_folder
     yield _heading(results, run)
+    if adapting := run.experiment.settings["adaptation_episodes"]:
+        scored, length = results.settings["episodes"], results.settings["path_length"]
+        yield (
+            f"A step adapts on {adapting} episodes of each task, and {scored} others are scored. "
+            f"An episode lasts up to {length} steps."
+        )
     yield _table(results)
-    if run.trainer.policy.has_memory and (episodes := results.returns.shape[1]) > 1:
+    if "success" in results.table:
+        yield from ("", _success_table(results))
+    if len(results.by_name()) > 1:
+        yield from ("", _names_table(results))
+    if steps_are_episodes(run.experiment) and (episodes := results.returns.shape[1]) > 1:
         whole = interval(results.returns.sum(1))
         yield f"A step is one more episode remembered. All {episodes} together earn {whole}."
     if "wrong_task_return" in results.table:
@@ -77,10 +89,39 @@ def _table(results: Results) -> Table:
     if "wrong_task_return" in table:
         columns["wrong task"] = table["wrong_task_return"]
         columns["own - wrong"] = returns - table["wrong_task_return"]
-    columns |= {"success": table["success"]} if "success" in table else {}
-    steps = range(returns.shape[1])
+    return _by_step(columns)
+
+
+def _success_table(results: Results) -> Table:
+    """A sweep that passes through the goal is a success too, but seldom one at the end."""
+    table = results.table
+    columns = {"success": table["success"]}
+    if "wrong_task_success" in table:
+        columns["wrong task"] = table["wrong_task_success"]
+        columns["own - wrong"] = table["success"] - table["wrong_task_success"]
+    finals = {"at the end": "final_success", "wrong task, at the end": "wrong_task_final_success"}
+    return _by_step(columns | {name: table[key] for name, key in finals.items() if key in table})
+
+
+def _by_step(columns: Arrays) -> Table:
+    steps = range(next(iter(columns.values())).shape[1])
     rows = [[k, *(interval(values[:, k]) for values in columns.values())] for k in steps]
     return Table(["step", *columns], rows)
+
+
+def _names_table(results: Results) -> Table:
+    """The means for each name: of success where there is such a thing, or else of the return."""
+    what = "success" if "success" in results.table else "return"
+    cells = {what: (what, 0)}
+    if results.returns.shape[1] > 1:
+        cells = {f"{what} before": (what, 0), "after": (what, -1), "wrong task": (WRONG[what], -1)}
+    cells["at the end"] = "final_success", -1
+    cells = {heading: cell for heading, cell in cells.items() if cell[0] in results.table}
+    rows = [
+        [name, len(table[what]), *(f"{table[key][:, k].mean():.2f}" for key, k in cells.values())]
+        for name, table in results.by_name().items()
+    ]
+    return Table(["name", "tasks", *cells], rows)
 
 
 def verdict(results: Results) -> str:

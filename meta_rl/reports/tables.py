@@ -11,7 +11,7 @@ import numpy as np
 from meta_rl.reports import plots
 from meta_rl.reports.logs import IGNORED, Log, find_logs, grouped, renamed
 from meta_rl.runs.run import Run
-from meta_rl.runs.testing import Plan
+from meta_rl.runs.testing import Plan, steps_are_episodes
 from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.formats import as_text, csv_text
 from meta_rl.support.stats import bootstrap_interval, interquartile_mean, t_interval
@@ -25,6 +25,9 @@ HEADINGS = {
     "own_minus_wrong": "Own - wrong",
     "success": "Success",
     "trial": "Whole trial",
+    "success_before": "Success before",
+    "wrong_task_success": "Success, wrong task",
+    "final_success": "Success at the end",
 }
 COSTS = "steps", "minutes"  # these get no interval
 
@@ -109,9 +112,11 @@ class Study:
         figures |= {"before": results.returns[:, 0].mean(), "after": last["return"]}
         figures |= {"wrong_task": last.get("wrong_task_return", np.nan)}
         figures |= {"own_minus_wrong": figures["after"] - figures["wrong_task"]}
-        figures |= {"success": last.get("success", np.nan)}
+        figures |= {key: last[key] for key in last if key.endswith("success") and key in HEADINGS}
+        if "wrong_task_success" in last:
+            figures["success_before"] = results.table["success"][:, 0].mean()
         episodes = trainer.sampler.trial_episodes
-        if trainer.policy.has_memory and episodes <= results.returns.shape[1]:
+        if steps_are_episodes(run.experiment) and episodes <= results.returns.shape[1]:
             figures["trial"] = results.returns[:, :episodes].sum(1).mean()
         return {key: float(value) for key, value in figures.items() if not np.isnan(value)}
 

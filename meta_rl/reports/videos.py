@@ -9,11 +9,11 @@ from PIL import Image, ImageDraw
 
 from meta_rl.agent import Agent
 from meta_rl.data.env_facts import has_tasks
-from meta_rl.data.tasks import task_numbers
+from meta_rl.data.tasks import task_name, task_numbers
 from meta_rl.policies.policy import Policy
 from meta_rl.reports.scenes import Scene, make_scene
 from meta_rl.runs.run import Run
-from meta_rl.runs.testing import Plan
+from meta_rl.runs.testing import Plan, steps_are_episodes
 from meta_rl.sim.batches import layers
 from meta_rl.support.errors import UserError, import_extra
 from meta_rl.support.files import atomic
@@ -38,22 +38,23 @@ def film(
     if out.suffix.lower() == ".mp4":
         import_extra("imageio_ffmpeg", "video")
     scene = make_scene(run.experiment.settings, size - size % 16)  # as video codecs want
-    horizon, every = (
-        run.trainer.sampler.max_path_length,
-        int(np.ceil(1 / MAX_FPS / scene.dt - 1e-6)),
-    )
-    if horizon // every * size**2 * 8 > MAX_BYTES:
-        raise UserError(f"{horizon // every:,} frames at --size {size} are too many: lower it")
     steps = run.default_steps if steps is None else steps
     count = run.trainer.sampler.num_tasks if number is None else number + 1
     test = run.planned(Plan(steps, tasks=count))
-    task, policy, adapted = test.tasks[-1], run.trainer.policy, test.scores()[1].policy
+    horizon, every = test.path_length, int(np.ceil(1 / MAX_FPS / scene.dt - 1e-6))
+    if horizon // every * size**2 * 8 > MAX_BYTES:
+        raise UserError(f"{horizon // every:,} frames at --size {size} are too many: lower it")
+    task, policy, adapted = test.tasks[-1], run.trainer.policy, test.scores()[1]
     sides = {"before adaptation" if steps else run.experiment.settings["env"]: policy.of_task(0)}
     if steps:
-        unit = "episode" if policy.has_memory else "step"
-        sides[f"after {steps} {unit}{'s' * (steps > 1)}"] = adapted.of_task(count - 1)
+        unit = "episode" if steps_are_episodes(run.experiment) else "step"
+        sides[f"after {steps} {unit}{'s' * (steps > 1)}"] = adapted.policy.of_task(
+            adapted.num_tasks - 1
+        )
     caption = _caption(task, count - 1)
-    takes = [_take(run, scene, task, side, every, deterministic) for side in sides.values()]
+    takes = [
+        _take(run, scene, task, side, horizon, every, deterministic) for side in sides.values()
+    ]
 
     frames = []
     with contextlib.closing(scene.env), scene.painter([notes for notes, _ in takes]) as paint:
@@ -72,7 +73,7 @@ def film(
 
 
 def _take(
-    run: Run, scene: Scene, task: Any, policy: Policy, every: int, deterministic: bool
+    run: Run, scene: Scene, task: Any, policy: Policy, horizon: int, every: int, deterministic: bool
 ) -> tuple[list[Any], list[float]]:
     """One episode: the scene's notes, and the return so far at each. Every take starts alike."""
     trainer, env = run.trainer, scene.env
@@ -85,11 +86,11 @@ def _take(
     with seeded_globals(0):
         observation, _ = env.reset(seed=0)
         notes, earned = [scene.capture(observation)], [total]
-        for t in range(1, trainer.sampler.max_path_length + 1):
+        for t in range(1, horizon + 1):
             observation, paid, terminated, truncated, _ = env.step(agent(observation, reward))
             reward = float(paid)
             total += reward
-            over = terminated or truncated or t == trainer.sampler.max_path_length
+            over = terminated or truncated or t == horizon
             if over or t % every == 0:
                 notes.append(scene.capture(observation))
                 earned.append(total)
@@ -102,6 +103,8 @@ def _caption(task: Any, index: int) -> str:
     """The task's own values, where they are few."""
     if task is None:
         return ""
+    if name := task_name(task):
+        return f"task {index}: {name}"
     if (values := task_numbers(task)) is not None and 0 < len(values) <= 6:
         return f"task {index}: " + ", ".join(f"{value:.3g}" for value in values)
     return f"task {index}"

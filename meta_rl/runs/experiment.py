@@ -25,6 +25,7 @@ from meta_rl.runs.config import Config, layered
 from meta_rl.runs.envs import make_env, speed_up
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.shards.connection import check_installed
+from meta_rl.sim.family import Family
 from meta_rl.sim.shown import WithTask
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.support import logger
@@ -68,6 +69,10 @@ class RunKeys:
         label: The run's name in tables and plots.
         test_episodes: The episodes of each task in a batch of a test. None takes
             `rollouts_per_meta_task`.
+        adaptation_episodes: The episodes of each task that a round of a test adapts on, apart from
+            those that it scores. A policy with memory plays them in turn. None adapts on the
+            scored ones.
+        test_path_length: The time limit in a test. None takes `max_path_length`.
         eval_every: Every this many iterations, [validation tasks](evaluation.md#validation) are
             scored. It does not change the training.
         eval_tasks: How many validation tasks. None takes 20, or all of the env's own set.
@@ -93,6 +98,8 @@ class RunKeys:
     device: Device = "cpu"
     label: Label | None = None
     test_episodes: Count | None = None
+    adaptation_episodes: Count | None = None
+    test_path_length: Count | None = None
     eval_every: Count | None = None
     eval_tasks: Count | None = None
     format_strs: FormatNames = ("log", "csv")
@@ -141,6 +148,8 @@ class Experiment(Builder):
     def _trainer(self, keys: RunKeys, algorithm: Any) -> Trainer:
         env = make_env(keys.env, keys.env_args, keys.wrappers, keys.randomize)
         space_sizes(env)
+        if isinstance(env.unwrapped, Family):
+            self._follow(env.unwrapped)
         if keys.physics == "fast" and not speed_up(env):
             del self.settings["physics"]
         published = catalog.algorithm_settings(keys.algo, env, keys.baseline)
@@ -187,6 +196,13 @@ class Experiment(Builder):
             self.settings, batch * (trainer.num_inner_grad_steps + 1)
         )
         return trainer
+
+    def _follow(self, family: Family) -> None:
+        """A benchmark's way of testing replaces a preset's, but not the user's own."""
+        chosen = self._config.values.keys() - self._config.from_presets
+        self.settings |= {k: v for k, v in family.test_keys.items() if k not in chosen}
+        if recorded := {name: getattr(family, name) for name in family.recorded_args}:
+            self.settings["env_args"] = (self.settings["env_args"] or {}) | recorded
 
     def _policy(self, env: Env, own_class: type[Policy] | None) -> Policy:
         obs_dim, action_dim = space_sizes(env)

@@ -5,6 +5,7 @@ import itertools
 import json
 import platform
 import re
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from importlib import metadata
@@ -21,6 +22,8 @@ RUNS = Path("data/runs")
 
 def versions() -> dict[str, str]:
     libraries = {name: metadata.version(name) for name in ("torch", "numpy", "mujoco", "gymnasium")}
+    if "metaworld" in sys.modules:  # one of its rewards has changed between releases
+        libraries["metaworld"] = metadata.version("metaworld")
     return {"meta-rl": meta_rl.__version__, "python": platform.python_version()} | libraries
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from meta_rl.data.episodes import Arrays
-from meta_rl.data.tasks import as_json
+from meta_rl.data.tasks import as_json, task_name
 from meta_rl.runs.config import Values, read_data, read_file
 from meta_rl.support.errors import UserError
 from meta_rl.support.files import write_text
@@ -18,7 +18,14 @@ from meta_rl.support.formats import number, read_log, write_csv
 from meta_rl.support.log_folders import new_folder
 
 MAX_TASK_BYTES = 2**24
-FILES = "adaptation.csv", "adaptation.png", "tasks.json", "tasks.png", "settings.json"
+FILES = (
+    "adaptation.csv",
+    "adaptation.png",
+    "by_name.csv",
+    "tasks.json",
+    "tasks.png",
+    "settings.json",
+)
 
 
 @dataclass
@@ -39,6 +46,14 @@ class Results:
     def returns(self) -> np.ndarray:
         return self.table["return"]
 
+    def by_name(self) -> dict[str, Arrays]:
+        """The table's rows for each name, if the tasks have names."""
+        names: list[Any] = [task_name(task) for task in self.tasks or [None]]
+        if not all(names):
+            return {}
+        rows = {name: np.equal(names, name) for name in dict.fromkeys(names)}
+        return {name: {k: v[own] for k, v in self.table.items()} for name, own in rows.items()}
+
     def write(self, folder: Path) -> None:
         """An earlier test in `folder` is set aside, unless it had the same settings."""
         if (folder / FILES[0]).exists() and stored_settings(folder) != self.settings:
@@ -53,6 +68,14 @@ class Results:
             for task, step in np.ndindex(self.returns.shape)
         ]
         write_csv(folder / "adaptation.csv", rows)
+        means = [
+            {"name": name, "tasks": len(table["return"]), "step": step}
+            | {key: _cell(values[:, step].mean()) for key, values in table.items()}
+            for name, table in self.by_name().items()
+            for step in range(self.returns.shape[1])
+        ]
+        if means:
+            write_csv(folder / "by_name.csv", means)
         with contextlib.suppress(TypeError):
             if self.tasks is not None:
                 lines = ",\n".join(json.dumps(as_json(task)) for task in self.tasks)

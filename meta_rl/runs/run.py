@@ -170,7 +170,7 @@ class Run:
     @property
     def default_steps(self) -> int:
         """Inner steps to test with: as in training, or one to fine-tune a pooled policy."""
-        return testing.default_steps(self.trainer)
+        return testing.default_steps(self.experiment)
 
     @property
     def test_folder(self) -> Path:
@@ -307,6 +307,8 @@ def opened_for_test(
     rounds = run.default_steps if steps is None else steps
     if idle := testing.idle_in_a_test(list(keys), rounds > 0 and not run.trainer.policy.has_memory):
         raise UserError(f"{', '.join(idle)} could have no effect on a test without inner steps")
+    if "adaptation_episodes" in keys and not rounds:
+        raise UserError("adaptation_episodes could have no effect on a test without steps")
     if "rollouts_per_meta_task" in keys and run.experiment.settings["test_episodes"]:
         raise UserError("this run's tests take test_episodes, and not rollouts_per_meta_task")
     return run

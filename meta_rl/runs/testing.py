@@ -14,13 +14,14 @@ import cloudpickle
 import numpy as np
 
 from meta_rl.data.env_facts import env_name, has_tasks
+from meta_rl.data.episodes import Arrays, concatenate
 from meta_rl.data.tasks import as_json, shaped_like, task_key
-from meta_rl.evaluation import WRONG, Score, evaluate
+from meta_rl.evaluation import WRONG, batch_shape, evaluate
 from meta_rl.runs import edits, folders
 from meta_rl.runs.config import Values, read_data
 from meta_rl.runs.experiment import Experiment, all_keys
 from meta_rl.runs.results import MAX_TASK_BYTES, Results
-from meta_rl.sampling.sampler import MAMLSampler
+from meta_rl.sampling.sampler import MAX_EPISODES, MAMLSampler
 from meta_rl.sampling.tasks import BLOCK, IGNORES_SEED, SPLITS, others
 from meta_rl.sim.batches import inner_env
 from meta_rl.sim.protocol import draw_tasks
@@ -36,10 +37,12 @@ PLAYING_KEYS = {"env", "env_args", "wrappers", "physics", "task", "max_path_leng
 PLAYING_KEYS |= {"meta_batch_size", "rollouts_per_meta_task", "test_episodes", "min_std"}
 PLAYING_KEYS |= {"normalization_scale", "hidden_nonlinearity", "output_nonlinearity", "network"}
 PLAYING_KEYS |= {"network_args", "num_inner_grad_steps", "threads", "parallel", "envs_per_task"}
-PLAYING_KEYS |= {"device", "randomize", "memory", "memory_args"}
+PLAYING_KEYS |= {"device", "randomize", "memory", "memory_args", "test_path_length"}
+PLAYING_KEYS |= {"adaptation_episodes"}
 ADAPTING_KEYS = {"inner_lr", "inner_type", "adapt_params", "adapt_layers", "learn_std", "baseline"}
 ADAPTING_KEYS |= {"reg_coeff", "discount", "gae_lambda", "normalize_adv", "positive_adv"}
 ADAPTING_KEYS |= {"bootstrap", "scale_reward", "normalize_inner_gradient"}
+BLOCK_STEPS = 250_000  # in a batch that a test adapts on
 
 
 def idle_in_a_test(keys: Sequence[str], adapts: bool = True) -> list[str]:
@@ -77,10 +80,16 @@ class Plan:
             raise UserError("a split and a list of tasks both choose the tasks: give only one")
 
 
-def default_steps(trainer: Trainer) -> int:
+def steps_are_episodes(experiment: Experiment) -> bool:
+    """Whether a test's steps are the episodes of one trial."""
+    return experiment.trainer.policy.has_memory and not experiment.settings["adaptation_episodes"]
+
+
+def default_steps(experiment: Experiment) -> int:
     """As in training, or one to fine-tune a pooled policy."""
+    trainer = experiment.trainer
     if trainer.policy.has_memory:
-        return trainer.sampler.trial_episodes - 1
+        return trainer.sampler.trial_episodes - 1 if steps_are_episodes(experiment) else 1
     if trainer.algo.single_task:
         return int(has_tasks(inner_env(trainer.env)))
     return trainer.num_inner_grad_steps
@@ -112,7 +121,7 @@ class Test:
 
     def __post_init__(self) -> None:
         self.trainer, plan = self.experiment.trainer, self.plan
-        self.steps = default_steps(self.trainer) if plan.steps is None else plan.steps
+        self.steps = default_steps(self.experiment) if plan.steps is None else plan.steps
         self.has_tasks = has_tasks(inner_env(self.trainer.env))
         if not has_tasks(self.trainer.env) and (plan.given is not None or plan.split == "train"):
             raise UserError(f"{env_name(self.trainer.env)} has no tasks to choose from")
@@ -159,31 +168,66 @@ class Test:
             owner = self.as_trained().sampler.source if plan.split == "train" else source
             finite = owner.finite(plan.split)
         count = plan.tasks or len(finite or ()) or plan.usual_tasks
-        self._sampler(count).check_size()
+        self._check_size(count)
         if not finite and plan.split == "train":
             finite = list(itertools.islice(training_tasks(self.as_trained()), count))
         if finite:
             return [finite[k % len(finite)] for k in range(count)]
         return source.first(plan.split, count)
 
+    @property
+    def path_length(self) -> int:
+        """A `max_path_length` that is given for this test counts before the run's own limits."""
+        replaced = "max_path_length" in self.changed and "test_path_length" not in self.changed
+        own = None if replaced else self.experiment.settings["test_path_length"]
+        return own or self.trainer.sampler.max_path_length
+
+    @property
+    def _adaptation_episodes(self) -> int | None:
+        return self.experiment.settings["adaptation_episodes"]
+
+    def _block(self, count: int) -> int:
+        """How many of these tasks are played at once. A benchmark's sets are too large for one."""
+        if not self._adaptation_episodes:
+            return count
+        return min(count, max(BLOCK_STEPS // (self._adaptation_episodes * self.path_length), 1))
+
+    def _check_size(self, count: int) -> None:
+        if count > MAX_EPISODES:
+            raise UserError(
+                f"a test of {count:,} tasks is too large: the limit is {MAX_EPISODES:,}"
+            )
+        (sampler := self._sampler(self._block(count))).check_size()
+        if self._adaptation_episodes:
+            shape = batch_shape(sampler.policy, self._adaptation_episodes)
+            sampler.rollouts_per_meta_task, sampler.trial_episodes = shape
+            sampler.check_size()
+
     def _sampler(self, count: int) -> MAMLSampler:
         purpose = "validation" if self.plan.split == "validation" else "test"
-        sampler = self.trainer.sampler.for_purpose(purpose, count)
-        if episodes := self.experiment.settings["test_episodes"]:
+        sampler, settings = (
+            self.trainer.sampler.for_purpose(purpose, count),
+            self.experiment.settings,
+        )
+        sampler.stated_path_length = self.path_length
+        if episodes := settings["test_episodes"]:
             sampler.rollouts_per_meta_task = episodes
-            sampler.envs_per_task = min(
-                self.experiment.settings["envs_per_task"] or episodes, episodes
-            )
+            sampler.envs_per_task = min(settings["envs_per_task"] or episodes, episodes)
         return sampler
 
-    def scores(self, wrong_tasks: list[Any] | None = None) -> tuple[list[Score], MAMLSampler]:
-        """Each step's score, and the sampler, which is left with the adapted policy."""
-        trainer, sampler, plan = self.trainer, self._sampler(len(self.tasks)), self.plan
+    def scores(self, wrong_tasks: list[Any] | None = None) -> tuple[list[Arrays], MAMLSampler]:
+        """Each step's figures, [tasks] each, and the sampler of the last tasks, as they adapted."""
+        trainer, plan, blocks = self.trainer, self.plan, []
         learner = trainer.algo.learner(trainer.sampler, trainer.processor, 0)
-        sampler.policy = learner.actor(trainer.policy)
-        with trainer.runtime.active("test"), logger.silenced():
-            how = self.steps, plan.inner_lr, plan.deterministic, wrong_tasks
-            return evaluate(learner, sampler, self.tasks, *how), sampler
+        for first in range(0, len(self.tasks), size := self._block(len(self.tasks))):
+            tasks = self.tasks[first : first + size]
+            sampler, wrong = self._sampler(len(tasks)), wrong_tasks and wrong_tasks[first:][:size]
+            sampler.policy, sampler.first_task = learner.actor(trainer.policy), first
+            how = self.steps, plan.inner_lr, plan.deterministic, wrong, self._adaptation_episodes
+            with trainer.runtime.active("test"), logger.silenced():
+                blocks.append([score.by_task for score in evaluate(learner, sampler, tasks, *how)])
+        sizes = [len(block[0]["return"]) for block in blocks]
+        return [concatenate(step, sizes) for step in zip(*blocks, strict=True)], sampler
 
     def run(self, settings: Values) -> Results:
         """With the wrong-task control, wherever there is a step and another task."""
@@ -193,11 +237,11 @@ class Test:
                 seen = self._count_seen()
                 wrong = others(self.tasks, self._spare_tasks()) if self.steps else None
         scores, _ = self.scores(wrong)
-        names = list({name: None for score in scores for name in score.by_task})
+        names = list({name: None for score in scores for name in score})
         if self.steps and self.has_tasks and not wrong:
             names += [WRONG[name] for name in WRONG if name in names]
         empty = np.full(len(self.tasks), np.nan)
-        table = {k: np.column_stack([s.by_task.get(k, empty) for s in scores]) for k in names}
+        table = {k: np.column_stack([s.get(k, empty) for s in scores]) for k in names}
         known = self.tasks if has_tasks(self.trainer.env) else None
         return Results(table, settings | {"tasks_in_training": seen}, known)
 
@@ -231,6 +275,7 @@ class Test:
             "given_tasks": None if plan.given is None else _tasks_checksum(self.tasks),
             "tasks": len(self.tasks),
             "episodes": self._sampler(1).rollouts_per_meta_task,
+            "path_length": self.path_length,
             "steps": self.steps,
             "inner_lr": plan.inner_lr,
             "deterministic": plan.deterministic,

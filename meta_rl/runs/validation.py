@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from meta_rl.runs.experiment import Experiment
-from meta_rl.runs.testing import Plan, Test
+from meta_rl.runs.testing import Plan, Test, steps_are_episodes
 from meta_rl.support import checkpoint
 from meta_rl.support.formats import number, read_log, write_csv
 from meta_rl.support.logger import beside
@@ -26,12 +26,12 @@ def validate(experiment: Experiment, folder: Path) -> None:
     plan = Plan(tasks=experiment.settings["eval_tasks"], split="validation", usual_tasks=20)
     scores, _ = Test(experiment, plan, lambda: trainer, {}).scores()
     row = {"iteration": trainer.itr, "n_timesteps": trainer.n_timesteps}
-    row |= {"return_before": scores[0].by_task["return"].mean()}
-    means = {key: values.mean() for key, values in scores[-1].by_task.items()}
+    row |= {"return_before": scores[0]["return"].mean()}
+    means = {key: values.mean() for key, values in scores[-1].items()}
     earlier = [{key: _as_read(cell) for key, cell in each.items()} for each in rows]
-    aim = "trial_return" if trainer.policy.has_memory else "return"
-    if trainer.policy.has_memory:
-        means[aim] = sum(score.by_task["return"].mean() for score in scores)
+    aim = "trial_return" if steps_are_episodes(experiment) else "return"
+    if steps_are_episodes(experiment):
+        means[aim] = sum(score["return"].mean() for score in scores)
     if all(means[aim] > each[aim] for each in earlier):
         checkpoint.save(folder / BEST, trainer.state_dict())
     write_csv(folder / CURVE, [*earlier, beside(row, means)])

@@ -26,6 +26,7 @@ from meta_rl.sampling.collector import Collector
 from meta_rl.sampling.schedules import FixedSteps, Schedule, Trials
 from meta_rl.sampling.tasks import TaskSource
 from meta_rl.sim.batches import check_runnable, diagnose, make_batch
+from meta_rl.sim.family import Family
 from meta_rl.sim.protocol import EnvBatch
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.support import logger
@@ -158,6 +159,14 @@ class MAMLSampler:
         self.check_size()
 
     def check_size(self) -> None:
+        longest = (
+            self.env.unwrapped.longest_horizon if isinstance(self.env.unwrapped, Family) else 0
+        )
+        if longest and self.max_path_length > longest:
+            raise UserError(
+                f"an episode of {env_name(self.env)} lasts at most {longest} steps, "
+                f"not {self.max_path_length:,}"
+            )
         slots, remembered = (
             self.num_tasks * self.rollouts_per_meta_task,
             _memory_outputs(self.policy),

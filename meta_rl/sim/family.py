@@ -26,6 +26,9 @@ class Family(Portable, gymnasium.Env[Any, Any]):
     """The Gymnasium face of a batched env: a batch of one."""
 
     horizon = 100  # the default max_path_length; the env itself has no time limit
+    longest_horizon: int | None = None  # if set, a longer max_path_length is refused
+    test_keys: Mapping[str, Any] = {}  # a benchmark's protocol, as config keys
+    recorded_args: tuple[str, ...] = ()  # attributes that a run adds to its env_args
     spreads: tuple[str, ...] = ()  # diagnostics that are logged with their min, max and std too
     sample_tasks: Callable[[int], Sequence[Any]]  # left undefined by an env without tasks
     _task: Any = None

@@ -109,12 +109,12 @@ class LoopBatch(EnvBatch):
         return flat
 
 
-_local: LoopBatch  # a worker's own copies
+_local: EnvBatch  # a worker's own copies
 
 
-def _build(env: Env, size: int) -> None:
+def _build(make: Callable[..., EnvBatch], *arguments: Any) -> None:
     global _local
-    _local = LoopBatch(env, size)
+    _local = make(*arguments)
 
 
 def _call(method: str, *args: Any) -> Any:
@@ -122,18 +122,24 @@ def _call(method: str, *args: Any) -> Any:
 
 
 class WorkerBatch(EnvBatch):
-    """The same loop, with the copies shared out among processes."""
+    """The same loop, with the copies shared out among processes.
+
+    Each holds `make(its share of size)` in place of a loop, if that is given.
+    """
 
     draw_starts, draw_noise = LoopBatch.draw_starts, LoopBatch.draw_noise
 
-    def __init__(self, env: Env, size: int, workers: int) -> None:
+    def __init__(
+        self, env: Env, size: int, workers: int, make: Callable[[int], EnvBatch] | None = None
+    ) -> None:
         self.name, self.size = env_name(env), size
-        copier(env, together=size > workers)  # settles how the env travels
+        if not make:
+            copier(env, together=size > workers)  # settles how the env travels
+        recipe = (make,) if make else (LoopBatch, Packed(env))
         self.bounds = np.linspace(0, size, min(workers, size) + 1).astype(int)
         self.pools = [new_worker() for _ in self.bounds[1:]]
-        sizes = np.diff(self.bounds)
-        orders = zip(self.pools, sizes, strict=True)
-        self._wait([pool.submit(_build, Packed(env), n) for pool, n in orders])
+        orders = zip(self.pools, np.diff(self.bounds), strict=True)
+        self._wait([pool.submit(_build, *recipe, n) for pool, n in orders])
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         each = [task for task in tasks for _ in range(self.size // len(tasks))]

@@ -50,7 +50,8 @@ class WithTask(Portable, Showing):
     """`observe_task`: appends the task's own numbers, those of a dict by its sorted keys.
 
     Args:
-        env: An env whose tasks are numbers, arrays, or dicts of them.
+        env: An env whose tasks are numbers, arrays, or dicts of them. If it has a method
+            `task_code(task)`, what that returns is shown in their place.
     """
 
     def __init__(self, env: Any) -> None:
@@ -63,7 +64,8 @@ class WithTask(Portable, Showing):
         super().__init__(env, self._size)
 
     def code(self, task: Any) -> np.ndarray:
-        numbers = task_numbers(task)
+        own = has_method(self.env, "task_code")
+        numbers = task_numbers(self.env.get_wrapper_attr("task_code")(task) if own else task)
         if numbers is None or not numbers.size or self._size not in (None, numbers.size):
             raise UserError(
                 "observe_task needs tasks that are numbers, always equally many, "
