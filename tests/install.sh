@@ -39,6 +39,7 @@ names_extra() {
 }
 names_extra video video run
 names_extra offline collect run --out data.hdf5
+names_extra metaworld train ml1-reach
 names_extra ray train point ray_workers=1
 names_extra tensorboard train point format_strs=tensorboard
 echo "The $1 install works."

@@ -1,9 +1,10 @@
-"""Many episodes of any mixture of Meta-World's envs, in one process."""
+"""Many episodes of any mixture of Meta-World's envs."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from meta_rl.sim.looping import WorkerBatch
 from meta_rl.sim.models import quiet_mujoco
 from meta_rl.sim.protocol import EnvBatch, Step
 
@@ -53,3 +54,9 @@ class MixedBatch(EnvBatch):
         for group, own in self._shares(ids):
             seen[own], rewards[own], success[own] = group.step(ids[own], actions[own])
         return Step(seen, rewards, np.zeros(n, int), {"success": success})
+
+
+class MixedWorkers(WorkerBatch):
+    """A `MixedBatch` in each process. It draws as one does, so that the result is the same."""
+
+    draw_starts, draw_noise = MixedBatch.draw_starts, MixedBatch.draw_noise

@@ -12,12 +12,11 @@ from pydantic import Field
 from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.sim.camera import Camera
 from meta_rl.sim.family import Family
-from meta_rl.sim.looping import WorkerBatch
 from meta_rl.support.checks import Natural, checked
 from meta_rl.support.errors import UserError, unknown
 
 from . import package
-from .batch import MixedBatch
+from .batch import MixedBatch, MixedWorkers
 from .groups import OBSERVATIONS
 from .package import BENCHMARKS, GOALS, POSITIONS, Task
 from .rewards import REWARDS
@@ -36,7 +35,7 @@ class MetaWorld(Family):
         seed: That of the goals. They are those of the package's benchmark with the same seed.
     """
 
-    horizon = longest_horizon = 500
+    horizon = 500
     test_keys = {"adaptation_episodes": 10, "test_episodes": 3, "test_path_length": 500}
     recorded_args = ("seed",)
     metadata = {"render_modes": ["rgb_array"], "render_fps": 80}
@@ -84,6 +83,10 @@ class MetaWorld(Family):
             raise UserError(f"a task of MetaWorld has a name and {POSITIONS} positions: {task!r}")
         package.check_name(task["name"])
 
+    def check_horizon(self, steps: int) -> None:
+        if steps > self.horizon:
+            raise UserError(f"an episode of MetaWorld lasts at most 500 steps, not {steps:,}")
+
     def task_code(self, task: Task) -> np.ndarray:
         """[3]: the goal's place, which is what `observe_task` shows."""
         return station(task["name"]).start(task).goal
@@ -91,7 +94,7 @@ class MetaWorld(Family):
     def batch(self, size: int, threads: int) -> Any:
         if self.name in REWARDS or min(size, threads) == 1:
             return MixedBatch(size, threads)
-        return WorkerBatch(self, size, threads, MixedBatch)
+        return MixedWorkers(self, size, threads, MixedBatch)
 
     def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return np.zeros((n, 0))  # the task decides it

@@ -201,6 +201,7 @@ class Experiment(Builder):
         """A benchmark's way of testing replaces a preset's, but not the user's own."""
         chosen = self._config.values.keys() - self._config.from_presets
         self.settings |= {k: v for k, v in family.test_keys.items() if k not in chosen}
+        family.check_horizon(self.settings["test_path_length"] or 1)
         if recorded := {name: getattr(family, name) for name in family.recorded_args}:
             self.settings["env_args"] = (self.settings["env_args"] or {}) | recorded
 

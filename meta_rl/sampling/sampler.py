@@ -159,14 +159,8 @@ class MAMLSampler:
         self.check_size()
 
     def check_size(self) -> None:
-        longest = (
-            self.env.unwrapped.longest_horizon if isinstance(self.env.unwrapped, Family) else 0
-        )
-        if longest and self.max_path_length > longest:
-            raise UserError(
-                f"an episode of {env_name(self.env)} lasts at most {longest} steps, "
-                f"not {self.max_path_length:,}"
-            )
+        if isinstance(family := self.env.unwrapped, Family):
+            family.check_horizon(self.max_path_length)
         slots, remembered = (
             self.num_tasks * self.rollouts_per_meta_task,
             _memory_outputs(self.policy),

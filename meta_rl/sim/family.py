@@ -26,7 +26,6 @@ class Family(Portable, gymnasium.Env[Any, Any]):
     """The Gymnasium face of a batched env: a batch of one."""
 
     horizon = 100  # the default max_path_length; the env itself has no time limit
-    longest_horizon: int | None = None  # if set, a longer max_path_length is refused
     test_keys: Mapping[str, Any] = {}  # a benchmark's protocol, as config keys
     recorded_args: tuple[str, ...] = ()  # attributes that a run adds to its env_args
     spreads: tuple[str, ...] = ()  # diagnostics that are logged with their min, max and std too
@@ -66,6 +65,9 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         if self._task is None and has_tasks(self):
             self._task = self._any_task()
         return copy.deepcopy(self._task)
+
+    def check_horizon(self, steps: int) -> None:
+        """Refuses a time limit that the env cannot reach."""
 
     def check_task(self, task: Any) -> None:
         """Refuses a task of the wrong shape, which broadcasting could otherwise hide."""

@@ -130,6 +130,7 @@ OPTIONS = {
 NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards", "update_pieces"}
 NOT_LEARNING |= {"ray_workers", "ray_address", "worker_threads", "device"}
 NOT_LEARNING |= {"label", "test_episodes", "eval_every", "eval_tasks"}
+NOT_LEARNING |= {"adaptation_episodes", "test_path_length"}
 NOT_LEARNING |= {"format_strs", "snapshot_mode", "snapshot_gap"}
 
 

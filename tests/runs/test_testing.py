@@ -307,8 +307,8 @@ def test_an_oracle_is_shown_its_task():
 def test_blind_is_fine_tuned_on_as_many_episodes_as_promp_gets():
     run = Run.create("blind", {"env": "MetaPointGoalEnv", "n_itr": 1, "max_path_length": 5})
     run.train()
-    scores, _ = run.planned(Plan(tasks=3)).scores()
-    assert [score.figures["NumTrajs"] for score in scores] == [60, 60]
+    _, sampler = run.planned(Plan(tasks=3)).scores()
+    assert sampler.figures["NumTrajs"] == 60
 
 
 class Wilful(LineEnv):
