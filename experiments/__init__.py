@@ -8,7 +8,8 @@ from typing import Any
 
 Presets = dict[str, dict[str, Any]]
 BODIES = ("point", "tabular", "half_cheetah", "hopper", "walker", "ant", "humanoid", "swimmer")
-SCRIPTS = (*BODIES, "arms", "any_family", "memory", "meta_world", "single_task", "offline")
+METHODS = ("any_family", "memory", "off_policy", "single_task", "offline")
+SCRIPTS = (*BODIES, "arms", "meta_world", *METHODS)
 
 
 def presets() -> Presets:

@@ -173,6 +173,7 @@ class Trainer:
 
     def iterations_into(self, log: Log) -> Generator[Row, None, None]:
         """The loop itself, on a log whose folder is known to be this trainer's."""
+        self.processor.recover(log.folder)
         rows, log.training = log.count_rows(), True
         self._log, self._saves_in = log if log.folder else None, log.folder
         try:
@@ -269,6 +270,7 @@ class Trainer:
                 "baseline": self.processor.baseline,
             }
             log.save_snapshot(self.itr - 1, {"itr": self.itr - 1} | objects, self.progress == 1)
+            self.processor.store(log.folder)
             checkpoint.save(log.folder / checkpoint.NAME, self.state_dict())
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from meta_rl.algos.learner import MAMLLearner
 from meta_rl.algos.objective import Objective
-from meta_rl.algos.protocols import Learner
+from meta_rl.algos.protocols import Learner, Rule
 from meta_rl.algos.step_rules import StepRule
 from meta_rl.data.samples import PooledSamples, Processed
 from meta_rl.policies.inner import InnerRule
@@ -31,7 +31,7 @@ from meta_rl.support.threads import serial_kernels
 
 
 @configurable
-class MAMLAlgo:
+class MAMLAlgo(Rule):
     """Three choices make an algorithm: an `inner_type`, an `outer_loss` and a `step_rule`.
 
     `AdamMAML` and `TrustRegionMAML` have made the last one.
@@ -56,12 +56,7 @@ class MAMLAlgo:
     inner_type = cast(Any, "likelihood_ratio")  # a name, or staticmethod(a loss of one Stage)
     outer_needs = "advantages"  # the processor's target that `outer_loss` reads
     exploration = False  # adds the E-MAML term
-    single_task = False
     logged_share = 1.0  # of the batch, on which the loss and the KL are measured after an update
-    # A method may need a policy and a processor of its own, and have no use for some keys.
-    policy_class: ClassVar[type[Policy] | None] = None
-    processor_class: ClassVar[type[Processor] | None] = None
-    unfit_keys: ClassVar[tuple[str, ...]] = ()
 
     policy: Policy
     inner_lr: NonNegative = 0.1

@@ -1,7 +1,7 @@
 """What the trainer and an evaluation need of a method."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from meta_rl.data.episodes import Episodes
 from meta_rl.policies.policy import Policy
@@ -40,6 +40,17 @@ class Algorithm(Protocol):
     num_inner_grad_steps: int | None
 
     def learner(self, sampler: MAMLSampler, processor: Processor, inner_steps: int) -> Learner: ...
+
+
+class Rule:
+    """What a config asks of an algorithm's class, before it builds the parts."""
+
+    single_task = False  # whether it trains without adapting
+    adapts = True  # whether a test can adapt it, if only by fine-tuning
+    # A method may need a policy and a processor of its own, and have no use for some keys.
+    policy_class: ClassVar[type[Policy] | None] = None
+    processor_class: ClassVar[type[Processor] | None] = None
+    unfit_keys: ClassVar[tuple[str, ...]] = ()
 
 
 class Named(NamedTuple):

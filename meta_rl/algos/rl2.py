@@ -89,7 +89,6 @@ class TrialLearner(MAMLLearner):
     def adapt(self, actor: Policy, episodes: Episodes, rate: float | None = None) -> Policy:
         if rate is not None:
             raise UserError("a policy with memory takes no inner step, so it has no inner_lr")
-        assert isinstance(actor, RecurrentPolicy)
         adapted = copy.deepcopy(actor)
         adapted.remember(episodes)
         return adapted

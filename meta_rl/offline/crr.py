@@ -7,7 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from meta_rl.offline.learners import ActorCritic, Transitions
+from meta_rl.baselines.twins import Transitions
+from meta_rl.offline.learners import ActorCritic
 from meta_rl.policies.distributions import Gaussian
 from meta_rl.policies.mlp import MLP
 from meta_rl.support.checks import Positive, Width, configurable

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
+from meta_rl.baselines.twins import Transitions, TwinCritics
 from meta_rl.data.dataset import Dataset
 from meta_rl.policies.mlp import MLP
 from meta_rl.policies.normalizer import Normalizer
@@ -20,14 +21,6 @@ from meta_rl.support.seeding import next_seed, stream
 from meta_rl.support.stats import Moments
 
 REPORT_STEPS = 500
-
-
-class Transitions(NamedTuple):
-    states: Tensor  # [n, obs], standardised
-    actions: Tensor  # [n, action], in ±1
-    rewards: Tensor  # [n]
-    next_states: Tensor  # [n, obs], standardised
-    alive: Tensor  # [n]: 0 after a terminal, else 1
 
 
 @configurable
@@ -178,19 +171,16 @@ class ActorCritic(OfflineLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.steps = self.actor_steps
-        self.critic = MLP((self.obs_dim + self.action_dim, *self.q_sizes, 1), "relu")
-        twins = torch.stack([self.critic.initial(self.rng, 0.1) for _ in range(2)])
-        self.weights["critics"] = Weights(twins, self.q_learning_rate)
+        self.critic = TwinCritics(self.obs_dim + self.action_dim, self.q_sizes)
+        self.weights["critics"] = Weights(self.critic.initial(self.rng), self.q_learning_rate)
         self.targets: dict[str, Tensor] = {}
 
     def q(self, params: Tensor, states: Tensor, actions: Tensor) -> Tensor:
         """params [params] -> [n]; or [2, params] -> [2, n]."""
         # The network adds to the value of earning the mean reward for ever, in units that suit it.
         mean, std, steps = self.rewards.mean, self.rewards.std, 1 / max(1 - self.discount, 1e-3)
-        output = self.critic(
-            params, torch.cat([states, actions], -1).expand(*params.shape[:-1], -1, -1)
-        )
-        return float(mean * steps) + float(np.hypot(mean, std) * steps**0.5) * output[..., 0]
+        output = self.critic(params, states, actions)
+        return float(mean * steps) + float(np.hypot(mean, std) * steps**0.5) * output
 
     @torch.no_grad()
     def value(self, observations: Tensor, actions: Tensor) -> Tensor:
@@ -203,7 +193,7 @@ class ActorCritic(OfflineLearner):
 
     def update_critics(self, batch: Transitions, next_values: Tensor) -> float:
         """Regresses both on r + γ V(s′), then moves the targets. Returns the squared error."""
-        wanted = batch.rewards + self.discount * batch.alive * next_values
+        wanted = batch.backup(self.discount, next_values)
         error = self.descend(
             "critics", lambda p: (self.q(p, batch.states, batch.actions) - wanted).square().mean()
         )

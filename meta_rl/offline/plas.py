@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY
 import torch
 from torch import Tensor
 
-from meta_rl.offline.learners import ActorCritic, Transitions
+from meta_rl.baselines.twins import Transitions
+from meta_rl.offline.learners import ActorCritic
 from meta_rl.policies.mlp import MLP
 from meta_rl.support.checks import Count, NonNegative, Positive, Sizes, configurable
 from meta_rl.support.formats import Row

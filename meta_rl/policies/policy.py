@@ -12,7 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from meta_rl.data.episodes import Arrays
+from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.data.samples import Processed
 from meta_rl.data.spaces import Space
 from meta_rl.policies.actor import Form, TimeStep
@@ -79,6 +79,11 @@ class Policy(Portable):
         self.shapes[f"policy/{name}" if name in self.shapes else name] = tuple(values.shape)
         self.params = torch.cat([self.params, values.ravel()])
 
+    def add_network(self, name: str, part: Any, output_gain: float = 1.0) -> None:
+        """Appends another network's parameters, as `name/…`."""
+        for key, values in unflatten(part.initial(self.rng, output_gain), part.shapes).items():
+            self.add_parameter(f"{name}/{key}", values)
+
     def distribution(self, params: Tensor, observations: Tensor) -> Distribution:
         """params [tasks or 1, params], observations [tasks, n, obs] -> actions [tasks, n, ...]"""
         if self.context_size:
@@ -99,6 +104,10 @@ class Policy(Portable):
     def head(self, params: Tensor, inputs: Tensor) -> Distribution:
         """The same, from normalised observations."""
         raise NotImplementedError
+
+    def bounded(self, drawn: Tensor) -> Tensor:
+        """The action, from what the distribution gave. Most policies leave it to be clipped."""
+        return drawn
 
     @property
     def discrete(self) -> bool:
@@ -174,7 +183,7 @@ class Policy(Portable):
         found = self.distribution(placed(params), placed(self.tensor(observations)))
         policy = self.family(*(field.cpu() for field in found))
         infos = {key: value.expand(noise.shape).numpy() for key, value in policy._asdict().items()}
-        return policy.sample(self.tensor(noise)).numpy(), infos
+        return self.bounded(policy.sample(self.tensor(noise))).numpy(), infos
 
     def get_actions(self, observations: ArrayLike) -> tuple[Any, Any]:
         """ProMP's interface: [n, obs] gives a dict of infos; [tasks, n, obs] a dict per action."""
@@ -239,6 +248,20 @@ class Policy(Portable):
             return rule.step(params.detach(), gradient.cpu())
 
         self.adapted = torch.cat(thread_map(step, samples.chunks()))
+
+    def remember(self, episodes: Episodes) -> None:
+        """Shows each slot of a memory the episodes of one trial, from which its next go on."""
+        raise NotImplementedError
+
+    @staticmethod
+    def for_slots(remembered: Tensor, tasks: int, slots: int) -> Tensor:
+        """[tasks, slots or 1, size] -> [tasks, slots, size]"""
+        if (grid := tuple(remembered.shape[:2])) not in ((tasks, slots), (tasks, 1)):
+            raise UserError(
+                f"the policy remembers (tasks, trials) = {grid}, not {(tasks, slots)}; "
+                "call switch_to_pre_update() first"
+            )
+        return remembered.expand(tasks, slots, -1)
 
     def switch_to_pre_update(self) -> None:
         self.adapted = None

@@ -20,7 +20,7 @@ from meta_rl.policies.heads import CategoricalMLPPolicy, GaussianMLPPolicy
 from meta_rl.policies.memory import Memory, ModuleMemory
 from meta_rl.policies.mlp import MLP, Nonlinearity
 from meta_rl.policies.modules import NetworkSource
-from meta_rl.policies.network import Network, unflatten
+from meta_rl.policies.network import Network
 from meta_rl.policies.normalizer import Normalizer
 from meta_rl.policies.policy import Policy
 from meta_rl.policies.stage import Batch, Stage
@@ -124,8 +124,7 @@ class RecurrentPolicy(Policy):
     def add_part(self, name: str, part: Network | Memory, output_gain: float = 1.0) -> None:
         """Appends a network's parameters, which are then `params[places[name]]`."""
         self.places[name] = slice(len(self.params), len(self.params) + part.size)
-        for key, values in unflatten(part.initial(self.rng, output_gain), part.shapes).items():
-            self.add_parameter(f"{name}/{key}", values)
+        self.add_network(name, part, output_gain)
 
     # The three networks
 
@@ -190,12 +189,7 @@ class RecurrentPolicy(Policy):
         if self.recall is None:
             sizes = self.memory.state_size, self.feedback_size
             return Recall(*(self.params.new_zeros(tasks, slots, size) for size in sizes))
-        if (grid := tuple(self.recall.state.shape[:2])) not in ((tasks, slots), (tasks, 1)):
-            raise UserError(
-                f"the policy remembers (tasks, trials) = {grid}, not {(tasks, slots)}; "
-                "call switch_to_pre_update() first"
-            )
-        return Recall(*(part.expand(tasks, slots, -1) for part in self.recall))
+        return Recall(*(self.for_slots(part, tasks, slots) for part in self.recall))
 
     @torch.no_grad()
     def respond(
@@ -222,7 +216,6 @@ class RecurrentPolicy(Policy):
 
     @torch.no_grad()
     def remember(self, episodes: Episodes) -> None:
-        """Shows each slot the episodes of one trial. Its next trials go on from there."""
         trials, feedback = episodes.trials(), self.feedback_of(episodes)
         grid = len(trials), int(trials.rows_per_task[0])
         state, last = (part.flatten(0, 1).clone() for part in self.begin(*grid))

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,17 @@ class Processor:
     def per_task(self) -> "Processor":
         """The processor to adapt with."""
         return self
+
+    # A processor may keep more than a checkpoint should hold, in a file of its own.
+
+    def check_room(self) -> None:
+        """Refuses to train if the machine could not hold it."""
+
+    def store(self, folder: Path) -> None:
+        """Is called before each checkpoint, and must leave the one before usable."""
+
+    def recover(self, folder: Path | None) -> None:
+        """Is called before training goes on, in the folder of the checkpoint that was loaded."""
 
     def state_dict(self) -> dict[str, Any]:
         return {"baseline": self._baseline.state_dict()}

@@ -3,11 +3,11 @@
 import inspect
 
 import meta_rl
-from meta_rl.algos import dice, maml, promp, rl2, single, varibad
+from meta_rl.algos import dice, maml, pearl, promp, rl2, sac, single, varibad
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.algos.gail import GAIL
 from meta_rl.algos.method import Method
-from meta_rl.algos.protocols import Named
+from meta_rl.algos.protocols import Named, Rule
 from meta_rl.algos.valor.method import VALOR
 from meta_rl.baselines.base import Baseline
 from meta_rl.baselines.critic import MLPBaseline
@@ -21,11 +21,12 @@ from meta_rl.baselines.linear import (
 from meta_rl.data.env_facts import Env, has_tasks, space_sizes
 from meta_rl.data.spaces import picture_shape
 from meta_rl.runs.config import Values, layered
+from meta_rl.sim.protocol import task_set
 from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.imports import import_class
 
 ALGORITHMS: dict[str, Named] = promp.NAMES | maml.NAMES | dice.NAMES | single.NAMES
-ALGORITHMS |= rl2.NAMES | varibad.NAMES
+ALGORITHMS |= rl2.NAMES | varibad.NAMES | sac.NAMES | pearl.NAMES
 METHODS: dict[str, type[Method]] = {"gail": GAIL, "valor": VALOR}
 BASELINES: dict[str, type[Baseline]] = {
     kind.__name__: kind
@@ -49,9 +50,9 @@ META: Values = {
 }
 
 
-def find_algorithm(name: str) -> type[MAMLAlgo]:
+def find_algorithm(name: str) -> type[Rule]:
     if ":" in name:
-        return import_class(name, MAMLAlgo)
+        return import_class(name, MAMLAlgo, sac.SAC)
     if name in METHODS:
         raise UserError(f"{name} works with any single-task algo: write method={name} algo=ppo")
     if name not in ALGORITHMS:
@@ -65,7 +66,7 @@ def find_method(name: str | None) -> type[Method]:
     return METHODS[name] if name else Method
 
 
-def _extended(algorithm: type[MAMLAlgo]) -> Named:
+def _extended(algorithm: type[Rule]) -> Named:
     """What a user's class inherits: the settings that all names for its nearest base agree on."""
     for base in algorithm.__mro__:
         owner = promp.PPOMAML if base is promp.ProMP else base  # both are `promp`
@@ -79,6 +80,8 @@ def algorithm_settings(name: str, env: Env, baseline: str | None = None) -> Valu
     algorithm = find_algorithm(name)
     named = ALGORITHMS.get(name) or _extended(algorithm)
     settings = layered(META, named.settings)
+    if "train_tasks" in settings and task_set(env, "train"):  # which is a pool already
+        del settings["train_tasks"]
     if not algorithm.single_task:
         users = [cls for cls in algorithm.__mro__ if not cls.__module__.startswith("meta_rl.")]
         inits = [vars(cls)["__init__"] for cls in users if "__init__" in vars(cls)]
@@ -88,6 +91,8 @@ def algorithm_settings(name: str, env: Env, baseline: str | None = None) -> Valu
         }  # their defaults win
     if has_tasks(env):
         return settings
+    if not issubclass(algorithm, MAMLAlgo):
+        return layered(settings, named.one_task)
     settings = layered(settings, single.ONE_TASK | dict(named.one_task))
     if baseline and not find_baseline(baseline).is_critic:  # it cannot value an unfinished episode
         del settings["steps_per_env"], settings["bootstrap"]

@@ -26,6 +26,7 @@ RESUME_KEYS |= {"ray_workers", "ray_address", "worker_threads", "device", "updat
 # These set a first state, which the checkpoint has replaced.
 START_KEYS = {"seed", "normalize_obs", "normalize_reward", "obs_alpha", "reward_alpha"}
 START_KEYS |= {"init_std", "output_gain", "init_inner_kl_penalty", "init_outer_kl_penalty"}
+START_KEYS |= {"replay_size", "init_temperature"}
 START_KEYS |= {"trial_episodes"}  # which the log's columns are named by
 
 
@@ -81,7 +82,9 @@ def _inferred(experiment: Experiment, saved: dict[str, Any]) -> Values:
         normalizer = saved["policy"][f"{kind}_normalizer"]
         found[f"normalize_{kind}"] = bool(normalizer)
         found |= {f"{kind}_alpha": normalizer["alpha"]} if normalizer else {}
-    if not experiment.settings.get("trainable_inner_step_size"):
+    if "inner_lr" in experiment.settings and not experiment.settings.get(
+        "trainable_inner_step_size"
+    ):
         rate = saved["algo"]["step_sizes"][0]
         if rate != rate.dtype.type(experiment.trainer.algo.inner_lr):
             found["inner_lr"] = float(np.format_float_positional(rate))

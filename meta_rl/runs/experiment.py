@@ -169,7 +169,7 @@ class Experiment(Builder):
         self._given["max_path_length"] = self.settings["max_path_length"] = sampler.max_path_length
         algo = self.build(algorithm, policy=policy)
         processor = self.method.processor(self, self._processor(algo, env), env)
-        if algo.single_task:
+        if algo.single_task or algo.processor_class:
             del self.settings["outer_critic"]
         elif keys.outer_critic:
             critic = self.build(TaskCritic, policy=policy, env=env)
@@ -207,10 +207,11 @@ class Experiment(Builder):
 
     def _policy(self, env: Env, own_class: type[Policy] | None) -> Policy:
         obs_dim, action_dim = space_sizes(env)
+        if not own_class or "network" in keys_of(own_class):
+            self.unfit |= set(MLP_DEFAULTS) if self._given.get("network") else {"network_args"}
         if own_class:
             self.unfit |= {"init_std", "min_std"} if is_discrete(env) else set()
             return self.build(own_class, obs_dim=obs_dim, action_space=env.action_space)
-        self.unfit |= set(MLP_DEFAULTS) if self._given.get("network") else {"network_args"}
         wiring: dict[str, Any] = {"obs_dim": obs_dim, "action_dim": action_dim}
         if isinstance(env.action_space, MultiDiscrete | MultiBinary):
             wiring["choices"] = choices(env.action_space)
@@ -257,10 +258,11 @@ class Experiment(Builder):
         return self.datasets[key]
 
     def check_extras(self) -> None:
-        """Those that training needs. Reading a run needs none."""
+        """Those that training needs, and the memory for it. Reading a run needs none."""
         if "tensorboard" in self.settings["format_strs"]:
             import_extra("tensorboard", "tensorboard")
         for name in self.settings["format_strs"]:
             find_format(name)
         if self.trainer.ray_workers:
             check_installed()
+        self.trainer.processor.check_room()

@@ -38,7 +38,7 @@ PLAYING_KEYS |= {"meta_batch_size", "rollouts_per_meta_task", "test_episodes", "
 PLAYING_KEYS |= {"normalization_scale", "hidden_nonlinearity", "output_nonlinearity", "network"}
 PLAYING_KEYS |= {"network_args", "num_inner_grad_steps", "threads", "parallel", "envs_per_task"}
 PLAYING_KEYS |= {"device", "randomize", "memory", "memory_args", "test_path_length"}
-PLAYING_KEYS |= {"adaptation_episodes"}
+PLAYING_KEYS |= {"adaptation_episodes", "prior_episodes"}
 ADAPTING_KEYS = {"inner_lr", "inner_type", "adapt_params", "adapt_layers", "learn_std", "baseline"}
 ADAPTING_KEYS |= {"reg_coeff", "discount", "gae_lambda", "normalize_adv", "positive_adv"}
 ADAPTING_KEYS |= {"bootstrap", "scale_reward", "normalize_inner_gradient"}
@@ -91,7 +91,7 @@ def default_steps(experiment: Experiment) -> int:
     if trainer.policy.has_memory:
         return trainer.sampler.trial_episodes - 1 if steps_are_episodes(experiment) else 1
     if trainer.algo.single_task:
-        return int(has_tasks(inner_env(trainer.env)))
+        return int(trainer.algo.adapts and has_tasks(inner_env(trainer.env)))
     return trainer.num_inner_grad_steps
 
 

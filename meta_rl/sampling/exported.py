@@ -40,7 +40,9 @@ class ExportedPolicy(nn.Module):
         flat = _flatten(self.observed, observations, self.params)
         first, *_ = self.policy.distribution(self.params[None], flat[None])
         chosen = (
-            first[0].argmax(-1).reshape(flat.shape[0], -1) if self.policy.discrete else first[0]
+            first[0].argmax(-1).reshape(flat.shape[0], -1)
+            if self.policy.discrete
+            else self.policy.bounded(first[0])
         )
         centre, gain, low, high = self.scaling
         values = torch.clamp(centre + gain * chosen, low, high)

@@ -20,14 +20,15 @@ def import_module_of(name: str) -> ModuleType:
         raise UserError(f"cannot import {name} from {Path.cwd()}: {error}") from None
 
 
-def import_class(name: str, base: type) -> Any:
-    """The class that `module:Class` names, which must extend `base`."""
+def import_class(name: str, *bases: type) -> Any:
+    """The class that `module:Class` names, which must extend one of `bases`."""
     module, class_name = import_module_of(name), name.partition(":")[2]
-    classes = {k: v for k, v in vars(module).items() if inspect.isclass(v) and issubclass(v, base)}
+    classes = {k: v for k, v in vars(module).items() if inspect.isclass(v) and issubclass(v, bases)}
     if class_name in classes:
         return classes[class_name]
     if hasattr(module, class_name) or not classes:
-        raise UserError(f"{name} must be a subclass of {base.__module__}.{base.__name__}")
+        wanted = " or ".join(f"{base.__module__}.{base.__name__}" for base in bases)
+        raise UserError(f"{name} must be a subclass of {wanted}")
     raise unknown(f"class in {module.__name__}", class_name, classes)
 
 

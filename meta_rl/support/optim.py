@@ -24,11 +24,19 @@ class Adam:
             raise TrainingDiverged("the gradient")
         if self.max_grad_norm is not None and norm > self.max_grad_norm:
             gradient = gradient * (self.max_grad_norm / norm)
+        return self.unchecked_step(params, gradient)
+
+    def unchecked_step(self, params: Tensor, gradient: Tensor) -> Tensor:
+        """The same without a look at the gradient, for which the CPU would wait on a GPU."""
         self.steps += 1
         self.first = 0.9 * self.first + 0.1 * gradient
         self.second = 0.999 * self.second + 0.001 * gradient**2
         spread = (self.second / (1 - 0.999**self.steps)).sqrt() + 1e-8
         return params - self.learning_rate / (1 - 0.9**self.steps) * self.first / spread
+
+    def move(self, to: Callable[[Tensor], Tensor]) -> None:
+        """Takes the moments to a device, or back."""
+        self.first, self.second = to(self.first), to(self.second)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -113,7 +113,9 @@ def test_a_test_adapts_on_ten_episodes_and_scores_three_others(keys, monkeypatch
     played, obtain = [], meta_rl.MAMLSampler.obtain_samples
 
     def counting(sampler):
-        played.append(((episodes := obtain(sampler)).rows_per_task.tolist(), episodes.lengths.max()))
+        played.append(
+            ((episodes := obtain(sampler)).rows_per_task.tolist(), episodes.lengths.max())
+        )
         return episodes
 
     Path("tiny.json").write_text(json.dumps(TINY | REACH | keys | {"n_itr": 1}))

@@ -1,0 +1,125 @@
+"""PEARL (Rakelly et al., 2019): SAC on many tasks, each of which an encoder sums up as z."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meta_rl.algos import sac
+from meta_rl.algos.protocols import Learner, Named
+from meta_rl.algos.rl2 import TrialLearner
+from meta_rl.algos.sac import SAC, Draw, ReplayLearner
+from meta_rl.baselines.twins import Transitions
+from meta_rl.data.env_facts import env_name, has_tasks
+from meta_rl.policies.distributions import Gaussian
+from meta_rl.policies.posterior import PosteriorPolicy, posterior
+from meta_rl.processing.processors import Processor
+from meta_rl.processing.replay import ReplayProcessor
+from meta_rl.sampling.sampler import MAMLSampler
+from meta_rl.support.checks import Count, NonNegative, Width, configurable
+from meta_rl.support.errors import UserError
+
+MAX_ROWS = 2**20  # in one update
+
+
+@configurable
+class PEARL(SAC):
+    """SAC's losses on (s, z) with z ~ q(z | context), plus β KL(q ‖ N(0, I)), averaged over tasks.
+
+    The encoder learns from L_Q and the KL alone. A context comes from its task's latest visit.
+
+    Args:
+        policy: A `PosteriorPolicy`.
+        tasks_per_update: How many tasks each update draws, with replacement.
+        context_steps: The steps that it draws for each one's context, with replacement.
+        context_episodes: From how many of a trial's first episodes. None is all but the last,
+            which is what a test gives the encoder.
+        belief_kl_weight: β, the price of what z says.
+    """
+
+    policy_class: ClassVar[type[PosteriorPolicy]] = PosteriorPolicy
+    unfit_keys = (*SAC.unfit_keys, "steps_per_env")
+    single_task, adapts = False, True
+
+    policy: PosteriorPolicy
+    _: KW_ONLY
+    tasks_per_update: Width = 16
+    context_steps: Width = 32
+    context_episodes: Count | None = None
+    belief_kl_weight: NonNegative = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rows_per_update > MAX_ROWS:
+            raise UserError(
+                f"an update on {self.rows_per_update:,} steps is too large: the limit is "
+                f"{MAX_ROWS:,} for tasks_per_update × (batch_size + context_steps)"
+            )
+
+    @property
+    def rows_per_update(self) -> int:
+        return self.tasks_per_update * (self.batch_size + self.context_steps)
+
+    def draw(
+        self, source: ReplayProcessor, rng: np.random.Generator, updates: int, reward_scale: float
+    ) -> Draw:
+        tasks = rng.choice(np.flatnonzero(source.recent), (updates, self.tasks_per_update))
+        context = source.draw(rng, tasks, self.context_steps, recent=True)
+        noise = Gaussian.draw_noise(rng, (*tasks.shape, self.policy.belief_size))
+        own = {"context": self.policy.context(*context[:-1]), "z_noise": self.policy.tensor(noise)}
+        return self.with_noise(source.draw(rng, tasks, self.batch_size), rng, reward_scale) | own
+
+    def losses(self, meta_params: Tensor, targets: Tensor, draw: Draw) -> dict[str, Tensor]:
+        params, *others = self.split(meta_params)
+        belief = posterior(self.policy.factors(params, draw["context"]).sum(1))
+        z = belief.sample(draw["z_noise"])[:, None].expand(-1, self.batch_size, -1).flatten(0, 1)
+        batch = Transitions(*(draw[name] for name in Transitions._fields))._replace(
+            states=torch.cat([draw["states"], z], -1),
+            next_states=torch.cat([draw["next_states"], z.detach()], -1),
+        )
+        zeros = torch.zeros_like(belief.mean)
+        kl = self.belief_kl_weight * belief.kl(Gaussian(zeros, zeros)).mean()
+        return self.soft_losses(params, *others, targets, batch, draw["noise"]) | {"KLLoss": kl}  # type: ignore[call-arg, arg-type]
+
+    def learner(self, sampler: MAMLSampler, processor: Processor, inner_steps: int) -> Learner:
+        return PosteriorLearner(self, sampler, processor, inner_steps)  # type: ignore[arg-type]
+
+
+class PosteriorLearner(ReplayLearner):
+    """A visit to a task is a trial, and a round of adaptation is one more episode of context."""
+
+    sample, actor, adapt = TrialLearner.sample, TrialLearner.actor, TrialLearner.adapt
+
+    def arrange(self) -> None:
+        sampler, episodes = self.sampler, self.sampler.trial_episodes
+        if not has_tasks(sampler.env):
+            raise UserError(f"{env_name(sampler.env)} has no tasks to infer: use sac")
+        if not sampler.source.pool:
+            raise UserError(
+                "pearl keeps a replay for each task, so it needs a pool: set train_tasks"
+            )
+        if (prior := self.algo.policy.prior_episodes) >= episodes:
+            raise UserError(
+                f"with prior_episodes={prior} and trial_episodes={episodes}, no episode would use "
+                "the belief: make the trial longer"
+            )
+        if (context := self.algo.context_episodes or episodes - 1) > episodes:
+            raise UserError(f"context_episodes={context} is more than trial_episodes={episodes}")
+        self.processor.arrange(sampler, sampler.source.pool, context)
+
+
+SETTINGS: dict[str, Any] = sac.SETTINGS | {
+    "max_steps": 500_000,
+    "train_tasks": 100,
+    "meta_batch_size": 5,
+    "trial_episodes": 3,
+    "replay_size": 20_000,
+    "normalize_reward": True,
+    "batch_size": 16,
+    "updates_per_step": 0.25,
+    "discount": 0.95,
+    "init_temperature": 0.05,
+}
+NAMES = {"pearl": Named(PEARL, SETTINGS)}
