@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 import meta_rl as rl
-from meta_rl.algos import rl2
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.algos.maml import Variant
 from meta_rl.runs import catalog, experiment, offline_experiment
@@ -33,6 +32,7 @@ TRAINING = {
     "Inner step": [MAMLAlgo, Variant],
     "Outer step": [rl.PPOMAML, rl.PPO, rl.TrustRegionMAML],
     "Memory": [rl.BeliefPolicy, rl.VariBAD],
+    "SAC and PEARL": [rl.ReplayProcessor, rl.PosteriorPolicy, rl.PEARL],
     **{name.upper(): [method, *method.parts] for name, method in catalog.METHODS.items()},
 }
 ELSEWHERE = dict.fromkeys(RESUME_KEYS - LENGTH_KEYS, "Where it runs")
@@ -50,8 +50,8 @@ INTRODUCTION = """# Config keys
 <!-- Written by make_keys.py. -->
 
 "Default" is the value with `algo=promp`, or else with the first algorithm that has the key. "One
-task" is the value on an env without tasks, where it differs: with `algo=ppo`, or else with `trpo`.
-[Configs](config.md) explains presets, files and limits.
+task" is the value on an env without tasks, where it differs: with the first of `ppo`, `trpo` and
+`sac` that has the key. [Configs](config.md) explains presets, files and limits.
 """
 WITH_PROMP = {"steps_per_env": None, "inner_type": "likelihood_ratio"}  # fixed there, not keys
 NO_DEFAULT = {"env": "", "expert": "", "dataset": "", "max_path_length": "the env's"}
@@ -116,9 +116,11 @@ def page():
         family, one = {"env": "MetaPointGoalEnv"}, {"env": "FreePointEnv", "algo": "ppo"}
         others = [family | {"algo": name} for name in ("maml-trpo", "vpg-dice")]
         others.append(family | {"outer_critic": True})
+        others += [family | {"algo": name} for name in ("varibad", "pearl")]
         meta = defaults(experiment.Experiment, family, *others)
-        meta |= {"trial_episodes": rl2.SETTINGS["trial_episodes"]}
-        single = defaults(experiment.Experiment, one, one | {"algo": "trpo"})
+        single = defaults(
+            experiment.Experiment, *(one | {"algo": a} for a in ("ppo", "trpo", "sac"))
+        )
         source = {"env": "FreePointEnv", "dataset": data}
         offline = defaults(offline_experiment.OfflineExperiment, source)
     training = tables(TRAINING, experiment.all_keys(), ELSEWHERE, meta | WITH_PROMP, single)

@@ -1,23 +1,51 @@
-"""Meta-World. These need the extra `metaworld`."""
+"""Meta-World. These need the extra `metaworld`.
+
+They train on shorter episodes than the 500 steps that a test plays: the arm needs under 100.
+"""
 
 from meta_rl.experiments import Presets
-from meta_rl.experiments.any_family import TWO_VIEWS
 
 PRESETS: Presets = {
     "ml1-reach": {
-        **TWO_VIEWS,
+        "base": "cheetah-dir",
         "env": "MetaWorld",
         "env_args": {"benchmark": "ML1", "name": "reach-v3"},
-        "max_steps": 1_000_000,
+        "max_steps": 2_000_000,
         "max_path_length": 100,
         "meta_batch_size": 10,
-        "rollouts_per_meta_task": 10,
-        "hidden_sizes": [64, 64],
+        "rollouts_per_meta_task": 5,
         "normalization_scale": 1,
-        "num_minibatches": 2,
-        "discount": 0.97,
-        "gae_lambda": 0.96,
-        "learning_rate_decay": 0.97,
+    },
+    "ml1-push": {
+        "algo": "rl2",
+        "env": "MetaWorld",
+        "env_args": {"benchmark": "ML1", "name": "push-v3"},
+        "max_steps": 2_500_000,
+        "max_path_length": 100,
+        "meta_batch_size": 50,
+        "num_minibatches": 5,
+        "max_epochs": 3,
+    },
+    "ml1-pick-place": {
+        "base": "ml1-push",
+        "env_args": {"benchmark": "ML1", "name": "pick-place-v3"},
+    },
+    "ml10": {
+        "base": "ml1-push",
+        "env_args": {"benchmark": "ML10"},
+        "max_steps": 6_000_000,
+        "max_path_length": 150,
+        "hidden_sizes": [128, 128],
+        "entropy_bonus": 0.005,
+        "learning_rate": 1.5e-3,
+        "learning_rate_decay": 0.997,
+    },
+    "ml45": {
+        "base": "ml10",
+        "env_args": {"benchmark": "ML45"},
+        "max_steps": 20_000_000,
+        "meta_batch_size": 90,
+        "learning_rate_decay": 0.998,
     },
 }
 

@@ -65,7 +65,7 @@ class Agent:
         step = TimeStep(
             flat[None, None], self._actions, np.array([[earned]]), np.array([[bool(done)]])
         )
-        noise = policy.draw_noise(policy.rng, 1, 1)[None] * (not self.deterministic)
+        noise = policy.draw_noise(policy.rng, 1, 1) * (not self.deterministic)
         self._actions, _, self._state = policy.respond(self._state, step, noise)
         return own_actions(played_space(self.env), env_actions(self.env, self._actions[0]))[0]
 

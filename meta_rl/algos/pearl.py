@@ -72,7 +72,7 @@ class PEARL(SAC):
         return self.with_noise(source.draw(rng, tasks, self.batch_size), rng, reward_scale) | own
 
     def losses(self, meta_params: Tensor, targets: Tensor, draw: Draw) -> dict[str, Tensor]:
-        params, *others = self.split(meta_params)
+        params, critics, log_temperature = self.split(meta_params)
         belief = posterior(self.policy.factors(params, draw["context"]).sum(1))
         z = belief.sample(draw["z_noise"])[:, None].expand(-1, self.batch_size, -1).flatten(0, 1)
         batch = Transitions(*(draw[name] for name in Transitions._fields))._replace(
@@ -81,16 +81,18 @@ class PEARL(SAC):
         )
         zeros = torch.zeros_like(belief.mean)
         kl = self.belief_kl_weight * belief.kl(Gaussian(zeros, zeros)).mean()
-        return self.soft_losses(params, *others, targets, batch, draw["noise"]) | {"KLLoss": kl}  # type: ignore[call-arg, arg-type]
+        soft = self.soft_losses(params, critics, log_temperature, targets, batch, draw["noise"])
+        return soft | {"KLLoss": kl}
 
     def learner(self, sampler: MAMLSampler, processor: Processor, inner_steps: int) -> Learner:
         return PosteriorLearner(self, sampler, processor, inner_steps)  # type: ignore[arg-type]
 
 
-class PosteriorLearner(ReplayLearner):
+class PosteriorLearner(TrialLearner, ReplayLearner):
     """A visit to a task is a trial, and a round of adaptation is one more episode of context."""
 
-    sample, actor, adapt = TrialLearner.sample, TrialLearner.actor, TrialLearner.adapt
+    def check(self) -> None:
+        ReplayLearner.check(self)
 
     def arrange(self) -> None:
         sampler, episodes = self.sampler, self.sampler.trial_episodes

@@ -57,7 +57,7 @@ class SAC(Rule):
         batch_size: The steps in each update; with `pearl`, of each of its tasks.
         q_sizes: The widths of the twin critics' hidden layers.
         target_rate: How far their targets Q̄ follow them at each update.
-        updates_per_step: The updates for each env step that an iteration has taken.
+        updates_per_step: The updates for each env step that an iteration has taken, rounded up.
         warmup_steps: There are no updates until the replay has had so many steps.
         init_temperature: α at the start: the price of entropy, in units of reward.
         learn_temperature: Whether α moves, so as to keep the entropy at its target.
@@ -66,7 +66,7 @@ class SAC(Rule):
 
     policy_class: ClassVar[type[SquashedPolicy]] = SquashedPolicy
     processor_class = ReplayProcessor
-    unfit_keys = ("normalization_scale", "update_pieces", "num_inner_grad_steps")
+    unfit_keys: ClassVar[tuple[str, ...]] = ("normalization_scale", "update_pieces")
     single_task, adapts = True, False
     meta_batch_size, num_inner_grad_steps = None, 0
 
@@ -179,8 +179,7 @@ class SAC(Rule):
     def learn(self, source: ReplayProcessor, env_steps: int, reward_scale: float) -> Figures:
         """An iteration's updates. Nothing returns from the device until the last is done."""
         total = int(source.replay.added.sum())
-        due = (math.ceil(self.updates_per_step * steps) for steps in (total, total - env_steps))
-        updates = next(due) - next(due) if total >= self.warmup_steps else 0
+        updates = math.ceil(self.updates_per_step * env_steps) if total >= self.warmup_steps else 0
         params, targets, losses = placed(self.meta_params), placed(self.targets), {}
         self.adam.learning_rate = self.learning_rate * self.learning_rate_decay**self.itr
         self.adam.move(placed)

@@ -91,7 +91,7 @@ class Replay:
             last = first + counts[task]
             for a, b in (first, min(last, size)), (0, last - size):
                 if b > a:
-                    yield 4 * width * (task * size + a), self.rows[task, a:b]
+                    yield int(4 * width * (task * size + a)), self.rows[task, a:b]
 
     def _is_whole(self) -> bool:
         return sum(_bit_sum(rows) for _, rows in self._stretches(self.held)) == self.checksum

@@ -64,7 +64,7 @@ class SquashedPolicy(NetworkPolicy):
         self.action_space, action_dim = action_space, action_space.low.size
         low, high = action_space.low.ravel().astype(float), action_space.high.ravel().astype(float)
         self.centre, self.reach = (high + low) / 2, np.maximum((high - low) / 2, 1e-8)
-        mlp = {"hidden_sizes": hidden_sizes, "hidden_nonlinearity": hidden_nonlinearity}
+        mlp: Any = {"hidden_sizes": hidden_sizes, "hidden_nonlinearity": hidden_nonlinearity}
         sizes = obs_dim + self.memory_outputs, 2 * action_dim
         made = self.make_network(
             *sizes, network, network_args, None, 0, **mlp, output_gain=output_gain

@@ -82,9 +82,7 @@ def _inferred(experiment: Experiment, saved: dict[str, Any]) -> Values:
         normalizer = saved["policy"][f"{kind}_normalizer"]
         found[f"normalize_{kind}"] = bool(normalizer)
         found |= {f"{kind}_alpha": normalizer["alpha"]} if normalizer else {}
-    if "inner_lr" in experiment.settings and not experiment.settings.get(
-        "trainable_inner_step_size"
-    ):
+    if not experiment.settings.get("trainable_inner_step_size"):
         rate = saved["algo"]["step_sizes"][0]
         if rate != rate.dtype.type(experiment.trainer.algo.inner_lr):
             found["inner_lr"] = float(np.format_float_positional(rate))

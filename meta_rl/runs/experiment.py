@@ -174,7 +174,9 @@ class Experiment(Builder):
         elif keys.outer_critic:
             critic = self.build(TaskCritic, policy=policy, env=env)
             processor = self.build(WithOuterCritic, processor=processor, critic=critic)
-        self.unfit |= {"num_inner_grad_steps"} if algo.single_task else set()
+        self.unfit |= (
+            {"num_inner_grad_steps"} if algo.single_task or algo.processor_class else set()
+        )
         trainer = self.build(
             Trainer, algo=algo, env=env, sampler=sampler, sample_processor=processor, policy=policy
         )

@@ -49,7 +49,8 @@ def _is_wanted(node: Any) -> bool:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     with np.errstate(all="ignore"):  # callers check that their results are finite
-        return torch.from_numpy(np.matmul(a.numpy(force=True), b.numpy(force=True)))
+        product = np.multiply if a.shape[-1] == b.shape[-2] == 1 else np.matmul  # the same, sooner
+        return torch.from_numpy(product(a.numpy(force=True), b.numpy(force=True)))
 
 
 def _squash(x: Tensor) -> Tensor:

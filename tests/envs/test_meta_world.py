@@ -11,7 +11,7 @@ from pathlib import Path
 import imageio.v3 as imageio
 import numpy as np
 import pytest
-from helpers import CAVIA, RL2, TINY, VARIBAD, build, command, trained
+from helpers import CAVIA, PEARL, RL2, TINY, VARIBAD, build, command, trained
 
 import meta_rl
 from meta_rl import Run
@@ -140,8 +140,8 @@ def test_success_is_given_for_each_env_by_name(capsys):
 
 @pytest.mark.parametrize(
     "keys",
-    [CAVIA, {"algo": "emaml-trpo"}, {"algo": "dice"}, VARIBAD, {"algo": "ppo"}],
-    ids=["cavia", "emaml-trpo", "dice", "varibad", "ppo"],
+    [CAVIA, {"algo": "emaml-trpo"}, {"algo": "dice"}, VARIBAD, {"algo": "ppo"}, PEARL],
+    ids=["cavia", "emaml-trpo", "dice", "varibad", "ppo", "pearl"],
 )
 def test_a_method_resumes_exactly_and_is_tested_on_longer_episodes(keys):
     Path("tiny.json").write_text(json.dumps(TINY | REACH | keys | {"test_path_length": 9}))

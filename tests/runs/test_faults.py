@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import GAIL, OFFLINE, ONE, TINY, VALOR, command, eventually, start, timeless
+from helpers import GAIL, OFFLINE, ONE, PEARL, TINY, VALOR, command, eventually, start, timeless
 from torch.utils._pytree import tree_leaves
 
 from meta_rl import Run
@@ -28,6 +28,7 @@ KINDS = {
     "ppo": ONE | {"env": "Hopper-v5", "max_path_length": 25, "max_epochs": 1, "n_itr": 30},
     "gail": GAIL | {"max_epochs": 1, "discriminator_minibatches": 2, "n_itr": 30},
     "valor": VALOR | {"curriculum_threshold": 0.3, "n_itr": 30},
+    "pearl": TINY | PEARL | {"replay_size": 50, "n_itr": 30},
     "offline": OFFLINE | {"actor_steps": 100, "cloning_steps": 100, "kappa": [1, 9, 90]},
 }
 LONGER = {"max_path_length": 50, "meta_batch_size": 12}

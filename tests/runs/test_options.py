@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import GAIL, ONE, RL2, VALOR, VARIBAD, trained
+from helpers import GAIL, ONE, PEARL, RL2, SAC, VALOR, VARIBAD, trained
 
 from meta_rl.runs.experiment import all_keys
 
@@ -125,6 +125,21 @@ OPTIONS = {
     "decode": ("states", VARIBAD),
     "decoder_sizes": ([3], VARIBAD),
     "decoded_steps": (1, VARIBAD),
+    "batch_size": (2, SAC),
+    "q_sizes": ([3], SAC),
+    "target_rate": (0.5, SAC),
+    "updates_per_step": (0.1, SAC),
+    "warmup_steps": (50, SAC),
+    "init_temperature": (1, SAC),
+    "learn_temperature": (False, SAC),
+    "target_entropy": (5, SAC),
+    "replay_size": (80, SAC),
+    "encoder_sizes": ([3], PEARL),
+    "encode_motion": (False, PEARL),
+    "prior_episodes": (2, PEARL),
+    "tasks_per_update": (2, PEARL),
+    "context_steps": (2, PEARL),
+    "context_episodes": (1, PEARL),
 }
 # These say how to run or what to write, and have tests of their own.
 NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards", "update_pieces"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import CAVIA, GAIL, ONE, RL2, TINY, VALOR, VARIBAD, build, command, trained
+from helpers import CAVIA, GAIL, ONE, PEARL, RL2, SAC, TINY, VALOR, VARIBAD, build, command, trained
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -24,6 +24,8 @@ CASES = [
     CAVIA | {"algo": "lvc-trpo", "cg_damping": 0.1, "fisher_share": 0.5},
     GAIL,
     VALOR,
+    SAC,
+    PEARL,
 ]
 
 
@@ -34,13 +36,15 @@ class Away(Tensor):
 
 
 class StandIn(TorchFunctionMode):
-    moves = 0
+    moves = waits = 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         if function is Tensor.to and (isinstance(args[1], Away) or args[1] == "cuda"):
             self.moves += 1
             return args[0].to(getattr(args[1], "dtype", args[0].dtype)).as_subclass(Away)
+        asks = Tensor.cpu, Tensor.item, Tensor.__float__, Tensor.__bool__, Tensor.numpy
+        self.waits += function in asks and isinstance(args[0], Away)
         if function is Tensor.cpu:
             return args[0].as_subclass(Tensor)
         if function is torch.autograd.grad:  # each gradient is where its input is
@@ -64,6 +68,18 @@ def test_no_tensor_is_on_the_wrong_device(keys, stand_in, float64):
         found = trained(**keys, device="cuda")[0]
     assert stand_in.moves
     np.testing.assert_allclose(found, trained(**keys)[0], atol=1e-8)
+
+
+def test_an_off_policy_update_stays_on_the_device(stand_in):
+    """Ten times the updates move no more tensors there, and wait for no more answers."""
+
+    def traffic(updates_per_step):
+        stand_in.moves = stand_in.waits = 0
+        with stand_in:
+            trained(**PEARL | {"updates_per_step": updates_per_step}, device="cuda")
+        return stand_in.moves, stand_in.waits
+
+    assert traffic(0.03) == traffic(0.3)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -1,0 +1,102 @@
+"""The replay, against a list of all that it was given."""
+
+import copy
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import PEARL, SAC, TINY, command, trained
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meta_rl import Run, UserError
+from meta_rl.data.replay import Replay
+from meta_rl.support import checkpoint
+
+VISITS = st.lists(st.tuples(st.integers(0, 1), st.integers(1, 4)), min_size=1, max_size=15)
+
+
+def contents(replay, task, latest=None):
+    drawn = replay.draw(np.random.default_rng(0), np.array(task), 300, latest)
+    assert np.array_equal(drawn[:, 0], -drawn[:, 1])
+    return sorted(set(drawn[:, 0]))
+
+
+def restored(state, path):
+    replay = Replay(2, 10, 2, spare=4)
+    replay.load_state_dict(state)
+    replay.recover(path)
+    return replay
+
+
+@given(VISITS)
+def test_the_file_serves_both_the_latest_checkpoint_and_the_one_before(visits):
+    replay, lists, path = Replay(2, 10, 2, spare=4), ([], []), Path("replay.bin")
+    for number, (task, count) in enumerate(visits):
+        state, earlier = copy.deepcopy((replay.state_dict(), lists))
+        lists[task].extend(values := 10 * number + np.arange(count))
+        replay.add(task, np.c_[values, -values].astype(np.float32))
+        replay.store(path)
+        assert contents(replay, task, np.array([count, count])) == list(values)
+        for saved, kept in (replay.state_dict(), lists), (state, earlier):
+            for k in (k for k in (0, 1) if kept[k]):
+                assert contents(restored(saved, path), k) == kept[k][-6:]
+
+
+def test_saving_writes_only_the_new_rows():
+    replay, path = Replay(1, 1000, 2, spare=300), Path("replay.bin")
+    replay.add(0, np.ones((300, 2), np.float32))
+    replay.store(path)
+    path.write_bytes(bytes(2400))
+    replay.add(0, np.ones((5, 2), np.float32))
+    replay.store(path)
+    assert np.fromfile(path, np.float32).sum() == 10
+
+
+def started(keys):
+    Path("tiny.json").write_text(json.dumps(TINY | keys))
+    return Run.create("tiny.json", out="run")
+
+
+@pytest.mark.parametrize("keys", [SAC | {"replay_size": 90}, PEARL | {"replay_size": 40}])
+def test_a_failure_between_the_replay_and_its_checkpoint_loses_nothing(keys, monkeypatch):
+    """The rings have wrapped by then. One run goes on from memory, and one from the files."""
+    expected, save = trained(**keys | {"n_itr": 8})[0], checkpoint.save
+
+    def fail_at_six(path, state):
+        if state["itr"] == 6:
+            raise KeyboardInterrupt
+        save(path, state)
+
+    run = started(keys | {"n_itr": 8})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint, "save", fail_at_six)
+        run.train()
+    other = Run.resume(shutil.copytree("run", "other"))
+    for each in run, other:
+        each.train()
+        assert np.array_equal(each.trainer.algo.meta_params, expected)
+        Run.resume(each.folder).train()  # which checks the file
+
+
+@pytest.mark.parametrize("harm", ["missing", "short", "flipped"])
+def test_a_harmed_replay_stops_training_but_not_a_test(harm, capsys):
+    started(SAC).train()
+    data, path = bytearray(Path("run/replay.bin").read_bytes()), Path("run/replay.bin")
+    data[100] ^= 1
+    path.unlink()
+    if harm != "missing":
+        path.write_bytes(data[:80] if harm == "short" else data)
+    assert command("test", "run", "--tasks", 2) == 0
+    assert command("resume", "run", "n_itr=3") == 2
+    assert "replay.bin is missing or damaged" in capsys.readouterr().err
+
+
+def test_a_replay_is_not_mixed_with_other_tasks():
+    started(PEARL).train()
+    settings = json.loads(Path("run/params.json").read_text())
+    Path("run/params.json").write_text(json.dumps(settings | {"env_args": {"goal_range": [2, 3]}}))
+    with pytest.raises(UserError, match="other tasks"):
+        Run.resume("run", {"n_itr": 3}).train()
