@@ -55,11 +55,12 @@ def test_your_own_env_or_algorithm(command, monkeypatch):
 def shrunk(words):
     """A command of the manual, at a size that takes a moment."""
     small = {"n_itr": 2, "meta_batch_size": 2, "max_path_length": 5}
+    small |= {"test_path_length": 5} if any(word.startswith("ml1") for word in words) else {}
     sizes = {"train": small, "sweep": small, "offline": OFFLINE}.get(words[0], {})
     sizes = {key: value for key, value in sizes.items() if key != "env"}
     words = [word for word in words if word.partition("=")[0] not in sizes]
     extra = [f"{key}={value}" for key, value in sizes.items()]
-    extra += ["steps_per_env=16"] if words[0] == "train" and words[1] in ("ppo", "gail") else []
+    extra += ["steps_per_env=16"] if words[0] == "train" and words[1] in ("ppo", "gail", "sac") else []
     extra += ["--size", "64"] if words[0] == "video" else []
     extra += ["--tasks", "2"] if words[0] == "report" else []
     return [re.sub(r"^n_itr=\d+", "n_itr=3", word) for word in words] + extra
@@ -77,6 +78,8 @@ def shrunk(words):
         "random-physics",
         "needs-adaptation",
         "memory",
+        "off-policy",
+        "meta-world",
         "single-task",
         "imitation",
         "offline",

@@ -30,6 +30,7 @@ IDLE: dict[tuple[str, ...], tuple[str, Callable[[Values], object]]] = {
         lambda s: s["clip_outer"],
     ),
     ("clip_eps", "anneal_factor"): ("without clip_outer", lambda s: s.get("clip_outer") is False),
+    ("target_entropy",): ("without learn_temperature", lambda s: not s["learn_temperature"]),
     ("temperature",): ("with binary weights", lambda s: s["crr_weights"] == "binary"),
 }
 

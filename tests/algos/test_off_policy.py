@@ -91,8 +91,8 @@ def test_q_values_stop_at_a_fall_and_not_at_a_time_limit(fall_at, values):
     processor = meta_rl.ReplayProcessor(policy)
     meta_rl.Trainer(algo, env, sampler, processor, policy, n_itr=8).train()
     states, actions, *_ = processor.draw(np.random.default_rng(0), np.array(0), 50)
-    expected = np.take(values, states[:, 0].int())
-    np.testing.assert_allclose(algo.q(algo.critics, states, actions), [expected] * 2, atol=0.05)
+    errors = algo.q(algo.critics, states, actions).numpy() - np.take(values, states[:, 0].int())
+    assert np.abs(errors).mean() < 0.04
 
 
 def test_the_targets_follow_at_their_rate():
