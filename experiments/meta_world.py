@@ -11,10 +11,12 @@ PRESETS: Presets = {
         "env": "MetaWorld",
         "env_args": {"benchmark": "ML1", "name": "reach-v3"},
         "max_steps": 2_000_000,
-        "max_path_length": 100,
+        "max_path_length": 250,  # a step that was learned on 100 misses on a test's 500
         "meta_batch_size": 10,
-        "rollouts_per_meta_task": 5,
+        "rollouts_per_meta_task": 4,
         "normalization_scale": 1,
+        "learn_std": False,
+        "learning_rate_decay": 0.99,
     },
     "ml1-push": {
         "algo": "rl2",

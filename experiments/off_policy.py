@@ -6,6 +6,14 @@ PRESETS: Presets = {
     # Their recipe comes with the name of the algorithm.
     "sac": {"env": "Pendulum-v1", "algo": "sac"},
     "pearl": {"env": "HalfCheetahRandVelEnv", "algo": "pearl"},
+    "pearl-cheetah-vel": {
+        "base": "pearl",
+        "max_path_length": 200,
+        "trial_episodes": 2,
+        "encode_motion": False,
+        "updates_per_step": 0.15,
+        "learning_rate_decay": 0.996,
+    },
     # The published sizes and rates, on today's form of SAC.
     "paper/pearl-cheetah-vel": {
         "base": "pearl",

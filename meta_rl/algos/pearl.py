@@ -46,9 +46,9 @@ class PEARL(SAC):
     policy: PosteriorPolicy
     _: KW_ONLY
     tasks_per_update: Width = 16
-    context_steps: Width = 32
+    context_steps: Width = 16
     context_episodes: Count | None = None
-    belief_kl_weight: NonNegative = 0.1
+    belief_kl_weight: NonNegative = 0.03
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -120,8 +120,9 @@ SETTINGS: dict[str, Any] = sac.SETTINGS | {
     "replay_size": 20_000,
     "normalize_reward": True,
     "batch_size": 16,
-    "updates_per_step": 0.25,
-    "discount": 0.95,
+    "updates_per_step": 0.5,
+    "target_entropy": -0.3,  # with less, a cheetah settles for a slow gait
+    "belief_size": 3,
     "init_temperature": 0.05,
 }
 NAMES = {"pearl": Named(PEARL, SETTINGS)}
