@@ -173,7 +173,7 @@ class Trainer:
 
     def iterations_into(self, log: Log) -> Generator[Row, None, None]:
         """The loop itself, on a log whose folder is known to be this trainer's."""
-        self.processor.recover(log.folder)
+        self.recover(log.folder)
         rows, log.training = log.count_rows(), True
         self._log, self._saves_in = log if log.folder else None, log.folder
         try:
@@ -189,6 +189,11 @@ class Trainer:
         finally:
             log.training = False
             log.close()
+
+    def recover(self, folder: Path | None) -> None:
+        """Reads what further training needs beside the checkpoint, if anything."""
+        if self.progress < 1:
+            self.processor.recover(folder)
 
     def _advance(self, shards: Shards, log: Log, rows: int) -> Row:
         """An iteration, its row and its checkpoint: all three, or if interrupted none."""

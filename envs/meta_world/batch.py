@@ -57,6 +57,26 @@ class MixedBatch(EnvBatch):
 
 
 class MixedWorkers(WorkerBatch):
-    """A `MixedBatch` in each process. It draws as one does, so that the result is the same."""
+    """A `MixedBatch` in each process. It draws as one does, so that the result is the same.
+
+    The episodes are shared out in the order of their envs' names, so that each process meets only
+    some of the envs, and keeps only those in memory.
+    """
 
     draw_starts, draw_noise = MixedBatch.draw_starts, MixedBatch.draw_noise
+
+    def set_tasks(self, tasks: Sequence[Task]) -> None:
+        each = [task for task in tasks for _ in range(self.size // len(tasks))]
+        order = np.argsort([task["name"] for task in each], kind="stable")
+        self.seats = order.argsort()
+        super().set_tasks([each[i] for i in order])
+
+    def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        order = self.seats[ids].argsort()
+        return super().reset(self.seats[ids[order]], starts[order])[order.argsort()]
+
+    def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
+        order = self.seats[ids].argsort()
+        step, back = super().step(self.seats[ids[order]], actions[order], noise), order.argsort()
+        success = {"success": step.infos["success"][back]}
+        return Step(step.observations[back], step.rewards[back], step.endings[back], success)

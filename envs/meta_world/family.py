@@ -20,7 +20,7 @@ from .batch import MixedBatch, MixedWorkers
 from .groups import OBSERVATIONS
 from .package import BENCHMARKS, GOALS, POSITIONS, Task
 from .rewards import REWARDS
-from .stations import Episode, station
+from .stations import Episode, goal_place
 
 
 class MetaWorld(Family):
@@ -37,6 +37,7 @@ class MetaWorld(Family):
 
     horizon = 500
     test_keys = {"adaptation_episodes": 10, "test_episodes": 3, "test_path_length": 500}
+    test_keys |= {"eval_tasks": 20}  # all of ML45's would cost as much as training
     recorded_args = ("seed",)
     metadata = {"render_modes": ["rgb_array"], "render_fps": 80}
 
@@ -89,7 +90,7 @@ class MetaWorld(Family):
 
     def task_code(self, task: Task) -> np.ndarray:
         """[3]: the goal's place, which is what `observe_task` shows."""
-        return station(task["name"]).start(task).goal
+        return goal_place(task["name"], tuple(task["positions"]))
 
     def batch(self, size: int, threads: int) -> Any:
         if self.name in REWARDS or min(size, threads) == 1:

@@ -1,6 +1,6 @@
 """One env of the package for each name, at which any number of episodes take turns.
 
-An env takes 15 MB, nearly all of it meshes and textures, and its reset as long as 20 steps.
+An env takes 24 MB, nearly all of it meshes and textures, and its reset as long as 20 steps.
 An episode of its own needs only MuJoCo's state, two fields of the model, and the env's attributes.
 """
 
@@ -79,9 +79,18 @@ class Station:
         return observation, float(reward), bool(info["success"])
 
 
-@functools.lru_cache(maxsize=16)  # all of ML10
+_stations: dict[str, Station] = {}
+
+
 def station(name: str) -> Station:
-    return Station(name)
+    """This process's, which it keeps."""
+    return _stations.get(name) or _stations.setdefault(name, Station(name))
+
+
+@functools.cache
+def goal_place(name: str, positions: tuple[float, ...]) -> np.ndarray:
+    """[3]. It keeps no station, since the episodes may be played in other processes."""
+    return (_stations.get(name) or Station(name)).start({"name": name, "positions": positions}).goal
 
 
 def _light_copy(env: Any) -> Any:

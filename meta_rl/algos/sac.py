@@ -254,4 +254,4 @@ SETTINGS: dict[str, Any] = {
     "normalize_obs": True,
     "discount": 0.98,
 }
-NAMES = {"sac": Named(SAC, SETTINGS, {"steps_per_env": 125})}
+NAMES = {"sac": Named(SAC, SETTINGS, {"meta_batch_size": 1})}

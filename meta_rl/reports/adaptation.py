@@ -37,7 +37,7 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
     """The scores come first, so that they are shown even if they cannot be saved."""
     results, folder = run.results(plan), out or run.test_folder
     yield _heading(results, run)
-    if adapting := run.experiment.settings["adaptation_episodes"]:
+    if results.settings["steps"] and (adapting := run.experiment.settings["adaptation_episodes"]):
         scored, length = results.settings["episodes"], results.settings["path_length"]
         yield (
             f"A step adapts on {adapting} episodes of each task, and {scored} others are scored. "

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -88,16 +88,20 @@ class Study:
             self.tell(f"{log.folder} has no checkpoint, and is left out")
         return run if run.trainer.itr else None
 
+    def _plan(self, run: Run) -> Plan:
+        """A method that cannot adapt takes no steps, however many the others take."""
+        return self.plan if run.trainer.algo.adapts else replace(self.plan, steps=0)
+
     def _tested_alike(self, runs: list[Run]) -> bool:
         """Whether every run has a stored test, and all of them on equally many tasks."""
-        stored = [run.stored_results(self.plan, any_size=True) for run in runs]
+        stored = [run.stored_results(self._plan(run), any_size=True) for run in runs]
         return all(stored) and len({len(each.returns) for each in stored if each}) == 1
 
     def _figures(self, run: Run, any_size: bool) -> dict[str, float]:
         trainer = run.trainer
-        if (results := run.stored_results(self.plan, any_size)) is None:
+        if (results := run.stored_results(self._plan(run), any_size)) is None:
             self.tell(f"testing {run.folder}")
-            results = run.results(self.plan)
+            results = run.results(self._plan(run))
             try:
                 results.write(run.test_folder)
                 plots.plot_test(results, plots.env_title(run.experiment.settings), run.test_folder)

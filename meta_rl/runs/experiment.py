@@ -23,7 +23,7 @@ from meta_rl.runs import catalog, notices
 from meta_rl.runs.builder import Builder, Parameters, keys_of
 from meta_rl.runs.config import Config, layered
 from meta_rl.runs.envs import make_env, speed_up
-from meta_rl.sampling.sampler import MAMLSampler
+from meta_rl.sampling.sampler import MAX_TRIAL_STEPS, MAMLSampler
 from meta_rl.shards.connection import check_installed
 from meta_rl.sim.family import Family
 from meta_rl.sim.shown import WithTask
@@ -167,6 +167,8 @@ class Experiment(Builder):
         self.unfit |= {"steps_per_env"} if has_tasks(env) else set()
         sampler = self.build(MAMLSampler, env=env, policy=policy)
         self._given["max_path_length"] = self.settings["max_path_length"] = sampler.max_path_length
+        if policy.has_memory:
+            self._check_adaptation_trial()
         algo = self.build(algorithm, policy=policy)
         processor = self.method.processor(self, self._processor(algo, env), env)
         if algo.single_task or algo.processor_class:
@@ -207,11 +209,22 @@ class Experiment(Builder):
         if recorded := {name: getattr(family, name) for name in family.recorded_args}:
             self.settings["env_args"] = (self.settings["env_args"] or {}) | recorded
 
+    def _check_adaptation_trial(self) -> None:
+        episodes = self.settings["adaptation_episodes"] or 0
+        length = self.settings["test_path_length"] or self.settings["max_path_length"]
+        if episodes * length > MAX_TRIAL_STEPS:
+            raise UserError(
+                f"adaptation_episodes={episodes:,} of test_path_length={length:,} steps are too "
+                f"long a trial for a memory: the limit is {MAX_TRIAL_STEPS:,}"
+            )
+
     def _policy(self, env: Env, own_class: type[Policy] | None) -> Policy:
         obs_dim, action_dim = space_sizes(env)
         if not own_class or "network" in keys_of(own_class):
             self.unfit |= set(MLP_DEFAULTS) if self._given.get("network") else {"network_args"}
         if own_class:
+            if self._picture(env) and "network" in keys_of(own_class):
+                raise UserError(f"algo={self.settings['algo']} cannot give pictures to a network")
             self.unfit |= {"init_std", "min_std"} if is_discrete(env) else set()
             return self.build(own_class, obs_dim=obs_dim, action_space=env.action_space)
         wiring: dict[str, Any] = {"obs_dim": obs_dim, "action_dim": action_dim}

@@ -134,6 +134,7 @@ class Run:
         options = settings["format_strs"], settings["snapshot_mode"], settings["snapshot_gap"]
         with locked(self.folder):
             self._check_current()
+            self.trainer.recover(self.folder)
             write_text(self.folder / "params.json", self.experiment.to_json())
             write_text(self.folder / edits.RECORD, self._record)
             # Log rows past the checkpoint are from a lost iteration, and go.

@@ -286,7 +286,7 @@ def _check_policy(env: Env, policy: Policy) -> None:
             f"the policy has (obs_dim, action_dim) = {sizes}, "
             f"but {env_name(env)} needs {space_sizes(env)}"
         )
-    if policy.has_memory and (own := getattr(policy, "action_space", space)) != space:
+    if (own := getattr(policy, "action_space", space)) != space:
         raise UserError(f"the policy was made for the actions {own}, but the env takes {space}")
     if policy.reads_bytes(env.observation_space) and getattr(env, "normalize_obs", False):
         raise UserError("a network reads pictures of uint8 as they are: leave normalize_obs out")

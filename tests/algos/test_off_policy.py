@@ -296,6 +296,7 @@ class Unbounded(CountingEnv):
         (PEARL | {"replay_size": 1e12}, r"5 tasks would take 180,000\.0 GB"),
         (PEARL | {"replay_size": 20}, "can give one task 18 steps"),
         (PEARL | {"env": "Pendulum-v1"}, "no tasks to infer"),
+        (PEARL | {"env": "PointPixelsEnv", "network": "cnn"}, "cannot give pictures"),
         (PEARL | {"train_tasks": None}, "set train_tasks"),
         (PEARL | {"trial_episodes": 1}, "no episode would use the belief"),
         (PEARL | {"context_episodes": 4}, "more than trial_episodes"),
@@ -313,6 +314,21 @@ def test_sac_on_a_family_is_tested_without_steps(capsys):
     assert Run.open("run").test().shape == (4, 1)
     assert command("test", "run", "--steps", 1) == 2
     assert "sac does not adapt" in capsys.readouterr().err
+    assert command("report", "run", "--steps", 1, "--tasks", 2) == 0
+
+
+def test_a_policy_for_other_bounds_than_the_samplers_is_refused():
+    env = meta_rl.normalize(Lopsided())
+    with pytest.raises(UserError, match="was made for the actions"):
+        meta_rl.MAMLSampler(env, meta_rl.SquashedPolicy(1, env.unwrapped.action_space), 1, 1)
+
+
+def test_sac_resumes_exactly_on_a_looped_env():
+    keys = {"max_path_length": 20, "warmup_steps": 0, "updates_per_step": 0.1}
+    (unbroken := Run.create("sac", keys | {"n_itr": 2})).train()
+    Run.create("sac", keys | {"n_itr": 1}, "run").train()
+    (resumed := Run.resume("run", {"n_itr": 2})).train()
+    assert torch.equal(resumed.trainer.algo.meta_params, unbroken.trainer.algo.meta_params)
 
 
 def test_the_other_commands_take_a_pearl_run():

@@ -89,9 +89,10 @@ def test_a_harmed_replay_stops_training_but_not_a_test(harm, capsys):
     path.unlink()
     if harm != "missing":
         path.write_bytes(data[:80] if harm == "short" else data)
-    assert command("test", "run", "--tasks", 2) == 0
+    assert command("test", "run", "--tasks", 2) == command("resume", "run") == 0
     assert command("resume", "run", "n_itr=3") == 2
     assert "replay.bin is missing or damaged" in capsys.readouterr().err
+    assert json.loads(Path("run/params.json").read_text())["n_itr"] == 2
 
 
 def test_a_replay_is_not_mixed_with_other_tasks():

@@ -174,6 +174,7 @@ def test_workers_do_not_change_the_result():
         ({"env_args": {"benchmark": "ML10", "name": "reach-v3"}}, "leave out the name"),
         ({"max_path_length": 501}, "at most 500 steps"),
         ({"test_path_length": 501}, "at most 500 steps"),
+        (RL2 | {"adaptation_episodes": 30}, "adaptation_episodes=30 of test_path_length=500"),
         ({"task": {"name": "reach-v3", "positions": [0, 0.6, 0.02] * 2}}, "too near its goal"),
     ],
 )

@@ -61,3 +61,17 @@ def test_a_new_seed_of_an_old_run_joins_its_group(kind):
     shutil.copytree(DATA / f"{kind}-format-1", "study/old")
     Run.create("study/old/params.json", {"seed": 77}, "study/new").train()
     assert [len(logs) for logs in grouped(find_logs([Path("study")])).values()] == [2]
+
+
+def test_a_run_of_format_3_resumes_from_its_replay():
+    shutil.copytree(DATA / "pearl-format-3", "old")
+    saved = checkpoint.load(Path("old/checkpoint.pt"))
+    np.testing.assert_equal(Run.open("old").trainer.state_dict(), saved)
+    snapshot = joblib.load("old/params.pkl")
+    assert torch.equal(snapshot["policy"].params, Run.open("old").trainer.policy.params)
+    assert command("resume", "old", "n_itr=3") == 0
+    assert [row["ReplaySteps"] for row in read_csv(Path("old/progress.csv"))] == [
+        "72",
+        "144",
+        "216",
+    ]

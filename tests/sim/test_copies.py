@@ -1,6 +1,8 @@
 """A copy of an env behaves like it, or is refused."""
 
+import os
 import threading
+import time
 from types import SimpleNamespace
 
 import gymnasium
@@ -16,6 +18,7 @@ from meta_rl.envs import HopperRandParamsEnv
 from meta_rl.sim import batches
 from meta_rl.sim.batches import make_batch
 from meta_rl.sim.copies import copier
+from meta_rl.support.processes import new_worker
 
 
 class Heavier(HopperEnv):
@@ -221,3 +224,15 @@ def test_what_a_recipe_cannot_repeat_is_told():
     env.bonus_after_an_hour = 2.0
     with pytest.warns(UserWarning, match="lack the change to env.bonus_after_an_hour"):
         copier(env)
+
+
+@pytest.mark.slow
+def test_a_worker_that_grows_keeps_its_state():
+    def grow():
+        os.kept = np.ones(50_000_000)
+        time.sleep(1.1)  # loky looks once a second
+
+    with new_worker() as worker:
+        first = worker.submit(os.getpid).result()
+        worker.submit(grow).result()
+        assert worker.submit(os.getpid).result() == first
