@@ -2,12 +2,18 @@
 
 python benchmarks/meta_world.py experts   # all 50 envs, through our sampler and in a plain loop
 python benchmarks/meta_world.py speed     # our sampler beside a plain loop over the package's env
+python benchmarks/meta_world.py memory ml45
 """
 
+import contextlib
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 
 import numpy as np
+import psutil
 import typer
 from metaworld.policies import ENV_POLICY_MAP
 
@@ -101,6 +107,26 @@ def speed(threads: int = 2, rounds: int = 3):
         sampler.close()
         ours, loop = np.median(speeds, 0)
         print(f"{name}: {ours:,.0f} steps/s, the loop {loop:,.0f}: {ours / loop:.1f} times")
+
+
+@app.command()
+def memory(preset: str, iterations: int = 3, threads: int = 2, tasks: int = 50):
+    """The peak over a command and all its workers. Pages that they share count once."""
+    with tempfile.TemporaryDirectory() as run:
+        for words in (
+            f"train {preset} n_itr={iterations} threads={threads} --out {run}",
+            f"resume {run} n_itr={iterations + 1}",
+            f"test {run} --tasks {tasks}",
+        ):
+            command = [sys.executable, "-m", "meta_rl", *words.split()]
+            process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), 0
+            while process.poll() is None:
+                with contextlib.suppress(psutil.Error):  # one has just ended
+                    everyone = [process, *process.children(recursive=True)]
+                    peak = max(peak, sum(each.memory_full_info().pss for each in everyone))
+                time.sleep(0.5)
+            assert process.returncode == 0
+            print(f"{words.replace(run, 'RUN')}: {peak / 1e9:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

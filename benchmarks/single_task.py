@@ -3,6 +3,8 @@
 python benchmarks/single_task.py store RUN NAME   # score a run -> data/single-task/NAME/
 python benchmarks/single_task.py report           # the tables' figures, and docs/single-task.png
 python benchmarks/single_task.py speed            # ppo-cheetah beside Stable-Baselines3
+python benchmarks/single_task.py their-sac        # its SAC, for docs/off-policy.md
+python benchmarks/single_task.py score RUN        # a run on Gymnasium's own env
 """
 
 import json
@@ -105,6 +107,33 @@ def speed(repeats: int = 3):
     print("ours  SB3  SB3 with 8 envs  ratios")
     for row in [*rows, np.median(rows, 0)]:
         print(*(f"{value:6.0f}" for value in row), f"{row[0] / row[1]:.1f} {row[0] / row[2]:.1f}")
+
+
+@app.command()
+def their_sac(steps: int = 100_000, seed: int = 1):
+    """Stable-Baselines3's default SAC on one core. Start ours beside it."""
+    import torch
+    from stable_baselines3 import SAC
+
+    torch.set_num_threads(1)
+    model, began = SAC("MlpPolicy", "HalfCheetah-v5", seed=seed, device="cpu"), time.perf_counter()
+    model.learn(steps)
+    print(f"{(time.perf_counter() - began) / 60:.1f} minutes")
+    for deterministic in False, True:
+
+        def policy(observation, deterministic=deterministic):
+            return model.predict(observation, deterministic=deterministic)[0]
+
+        print(f"{deterministic=}", np.mean(returns_on_gymnasium("HalfCheetah-v5", policy)))
+
+
+@app.command()
+def score(run: Path):
+    """A run's return on Gymnasium's own env, with its noise and without."""
+    env_id = json.loads((run / "params.json").read_text())["env"]
+    for deterministic in False, True:
+        policy = meta_rl.load_policy(run, deterministic)
+        print(f"{deterministic=}", np.mean(returns_on_gymnasium(env_id, policy)))
 
 
 if __name__ == "__main__":

@@ -60,9 +60,7 @@ def shrunk(words):
     sizes = {key: value for key, value in sizes.items() if key != "env"}
     words = [word for word in words if word.partition("=")[0] not in sizes]
     extra = [f"{key}={value}" for key, value in sizes.items()]
-    extra += (
-        ["steps_per_env=16"] if words[0] == "train" and words[1] in ("ppo", "gail", "sac") else []
-    )
+    extra += ["steps_per_env=16"] if words[0] == "train" and words[1] in ("ppo", "gail") else []
     extra += ["--size", "64"] if words[0] == "video" else []
     extra += ["--tasks", "2"] if words[0] == "report" else []
     return [re.sub(r"^n_itr=\d+", "n_itr=3", word) for word in words] + extra

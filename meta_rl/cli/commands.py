@@ -208,7 +208,8 @@ def sweep(
 def plot(
     folders: Folders,
     out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("plot.png"),
-    x: Annotated[str, typer.Option(help="steps, time or iterations.")] = "steps",
+    x: Annotated[str, typer.Option(help="steps, time, minutes or iterations, or A,B.")] = "steps",
+    log_x: Annotated[bool, typer.Option("--log-x", help="Make that axis logarithmic.")] = False,
     column: Annotated[
         list[str] | None, typer.Option(help="A column of progress.csv, in place of the return.")
     ] = None,
@@ -237,7 +238,7 @@ def plot(
         "xlabel": xlabel,
         "ylabel": ylabel,
     }
-    plot_runs(folders, out, x, column or [], adaptation, **panels, **texts)
+    plot_runs(folders, out, x, column or [], adaptation, log_x=log_x, **panels, **texts)
     display.out.print(f"Wrote {out}")
 
 

@@ -1,5 +1,6 @@
 """`meta-rl plot`: a line for each group of seeds, and a row of panels for each env."""
 
+import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +16,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from meta_rl.reports import plots
-from meta_rl.reports.logs import Curve, Log, find_logs, finite_curve, grouped, read_columns, renamed
+from meta_rl.reports.logs import (
+    MINUTES,
+    Curve,
+    Log,
+    find_logs,
+    finite_curve,
+    grouped,
+    read_columns,
+    renamed,
+)
 from meta_rl.runs.results import Results
 from meta_rl.support import figures
 from meta_rl.support.errors import UserError, unknown
@@ -24,6 +34,7 @@ from meta_rl.support.stats import bootstrap_interval
 AXES = {
     "steps": ("n_timesteps", "Env steps"),
     "time": ("Time", "Training time (s)"),
+    "minutes": (MINUTES, "Training time (minutes)"),
     "iterations": ("Itr", "Iterations"),
 }
 MAX_POINTS = 1000  # a longer curve is averaged down to this many
@@ -40,6 +51,7 @@ def plot_runs(
     validation: bool = False,
     by_task: bool = False,
     smooth: int = 1,
+    log_x: bool = False,
     labels: Sequence[str] = (),
     title: str | None = None,
     xlabel: str | None = None,
@@ -50,12 +62,13 @@ def plot_runs(
     Args:
         places: Runs, or folders that hold runs.
         out: A `.png`, `.svg` or `.pdf` file.
-        x: `steps`, `time` or `iterations`.
+        x: `steps`, `time`, `minutes` or `iterations`. Several, with commas, get a panel each.
         columns: Columns to draw in place of the return. `success` means `Step_k-success`.
         adaptation: Whether to add a panel of the latest tests.
         validation: Whether to add a panel of the validation curves.
         by_task: Whether to add, for each group, the test's return against the task's value.
         smooth: Each point of a training curve is the mean of up to this many iterations.
+        log_x: Whether the training curves have a logarithmic x axis.
         labels: The groups' names, in order or each as `NAME=TEXT`.
         title: In place of the env's name.
         xlabel: That of the training curves.
@@ -63,9 +76,10 @@ def plot_runs(
     """
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{out}: a plot's name ends in .png, .svg or .pdf")
-    if x not in AXES:
-        raise unknown("x axis", x, AXES)
-    logs = _loaded(places, AXES[x][0], columns)
+    if strangers := [name for name in x.split(",") if name not in AXES]:
+        raise unknown("x axis", strangers[0], AXES)
+    xs = dict(AXES[name] for name in x.split(","))
+    logs, (first_x, *_) = _loaded(places, list(xs), columns), xs
     envs = defaultdict(list)
     for log in logs:
         envs[plots.env_title(log.settings)].append(log)
@@ -73,17 +87,17 @@ def plot_runs(
     names = renamed(list({name: None for groups in rows.values() for name in groups}), labels)
     colours = dict(zip(names, _colours(len(names)), strict=True))
     most = max(map(len, rows.values()))
-    width = max(len(columns), 1) + adaptation + validation + by_task * most
+    width = max(len(columns), 1) * len(xs) + adaptation + validation + by_task * most
     figure = Figure(figsize=(5 * width, (3.6 + 0.15 * most) * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), width, squeeze=False)
     for (env, members), cells in zip(rows.items(), grid, strict=True):
         groups = [_Group(names[name], colours[name], each) for name, each in members.items()]
-        row = _Row(groups, list(cells), env if title is None else title, AXES[x][0])
-        for column in columns or ["AverageReturn"]:
-            axis_names = xlabel or AXES[x][1], ylabel or (column if columns else "Return")
-            row.training(column, *axis_names, smooth)
+        row = _Row(groups, list(cells), env if title is None else title, first_x)
+        for column, key in itertools.product(columns or ["AverageReturn"], xs):
+            axis_names = xlabel or xs[key], ylabel or (column if columns else "Return")
+            row.training(key, column, *axis_names, smooth, log_x)
         if validation:
-            row.validation(xlabel or AXES[x][1])
+            row.validation(xlabel or xs[first_x])
         if adaptation:
             row.adaptation()
         if by_task:
@@ -93,16 +107,16 @@ def plot_runs(
     return figure
 
 
-def _loaded(places: Sequence[Path], x: str, columns: Sequence[str]) -> list[Log]:
+def _loaded(places: Sequence[Path], xs: list[str], columns: Sequence[str]) -> list[Log]:
     if not (logs := [log for log in find_logs(places) if log.names]):
         raise UserError("these runs have not logged a training iteration yet")
-    if missing := [name for name in (x, *columns) if not any(log.stages(name) for log in logs)]:
+    if missing := [name for name in (*xs, *columns) if not any(log.stages(name) for log in logs)]:
         raise unknown("column", missing[0], {name for log in logs for name in log.names})
     if not columns and not any(log.stages("AverageReturn") for log in logs):
         raise UserError("these logs have no column of returns: name one with --column")
     for log in logs:
-        log.load([x, *(key for name in columns or ["AverageReturn"] for key in log.stages(name))])
-    for name in columns or ["AverageReturn"]:
+        log.load([*xs, *(key for name in columns or ["AverageReturn"] for key in log.stages(name))])
+    for x, name in itertools.product(xs, columns or ["AverageReturn"]):
         if not any(log.curve(x, key) for log in logs for key in log.stages(name)):
             raise UserError(f"no row of these logs has a number for both {x} and {name}")
     return logs
@@ -131,9 +145,11 @@ class _Row:
         self.seeds: dict[str, int] = {}  # the groups that have a line
         self.styles: dict[str, dict[str, Any]] = {}
 
-    def _panel(self, xlabel: str, ylabel: str) -> Axes:
+    def _panel(self, xlabel: str, ylabel: str, log_x: bool = False) -> Axes:
         axes = figures.label(self.free.pop(0), self.title, xlabel, ylabel)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xscale("log" if log_x else "linear")
+        thousands = EngFormatter(sep="")
+        axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if abs(x) < 1 else thousands(x))
         return axes
 
     def _draw(self, axes: Axes, group: _Group, curves: list[Any], what: str, **style: Any) -> None:
@@ -149,11 +165,13 @@ class _Row:
             self.styles[name] = style
             _band(axes, known, color=group.colour, **style)
 
-    def training(self, column: str, xlabel: str, ylabel: str, smooth: int) -> None:
-        axes = self._panel(xlabel, ylabel)
+    def training(
+        self, x: str, column: str, xlabel: str, ylabel: str, smooth: int, log_x: bool
+    ) -> None:
+        axes = self._panel(xlabel, ylabel, log_x)
         for group in self.groups:
             stages = [
-                [_smoothed(log.curve(self.x, key), smooth) for key in log.stages(column)] or [None]
+                [_smoothed(log.curve(x, key), smooth) for key in log.stages(column)] or [None]
                 for log in group.logs
             ]
             self._draw(axes, group, [curves[-1] for curves in stages], f"numbers for {column}")

@@ -22,6 +22,7 @@ IGNORED |= {"snapshot_mode", "snapshot_gap", "ray_workers", "ray_address", "work
 IGNORED |= {"exp_name", "device", "eval_every", "eval_tasks", "update_pieces"}
 # Keys that older runs lack, each with the number that means what those runs did.
 AS_BEFORE = {"context_size": 0, "fisher_share": 1}
+MINUTES = "Time, in minutes"  # a column that is worked out when a log is read
 Curve = tuple[np.ndarray, np.ndarray]
 
 
@@ -59,7 +60,8 @@ class Log:
             raise UserError(
                 f"{path} is not a CSV file; the plot's own name follows --out"
             ) from None
-        return cls(path, settings | {"folder": str(path.parent)}, [name for name in first if name])
+        names = [name for name in first if name] + ([MINUTES] if "Time" in first else [])
+        return cls(path, settings | {"folder": str(path.parent)}, names)
 
     @property
     def folder(self) -> Path:
@@ -72,7 +74,9 @@ class Log:
         return sorted(found, key=lambda key: (len(key), key))
 
     def load(self, names: Collection[str]) -> None:
-        self.columns = read_columns(self.path, {*names, "Itr"} & set(self.names))
+        self.columns = read_columns(self.path, {*names, "Itr", "Time"} & set(self.names))
+        if "Time" in self.columns:
+            self.columns[MINUTES] = self.columns["Time"] / 60
 
     def curve(self, x: str, y: str) -> Curve | None:
         return finite_curve(self.columns.get(x), self.columns.get(y))

@@ -41,6 +41,14 @@ def test_curves_are_means_over_seeds_grouped_by_what_differs():
     assert ">$x^$ /..<" in Path("a.svg").read_text()
 
 
+def test_each_x_axis_gets_a_panel():
+    fake_run("runs/a", [0, 2, 4], seed=1)
+    steps, minutes = plot_runs([Path("runs")], Path("a.png"), "steps,minutes", log_x=True).axes
+    assert steps.lines[0].get_xydata().tolist() == [[0, 0], [10, 2], [20, 4]]
+    np.testing.assert_allclose(minutes.lines[0].get_xydata(), [[0, 0], [1 / 60, 2], [2 / 60, 4]])
+    assert steps.get_xscale() == minutes.get_xscale() == "log"
+
+
 def test_runs_that_share_a_seed_are_not_averaged_as_two(capsys):
     fake_run("runs/a", [0, 2], seed=1, n_itr=2)
     fake_run("runs/b", [0, 2, 4], seed=1, n_itr=3)

@@ -1,0 +1,49 @@
+"""Keeps what `meta-rl plot` reads of a tested run, small enough for the repository.
+
+python benchmarks/keep.py RUN FOLDER [--label TEXT]
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from meta_rl.support.formats import number, read_csv, write_csv
+
+POINTS = 100
+TEST = ("task", "step", "return", "success", "final_success")
+
+
+def rounded(value):
+    return "" if np.isnan(value) else float(f"{value:.7g}")
+
+
+def keep(run: Path, folder: Path, label: str = ""):
+    """Each row of the curve is the mean of some iterations, at the counts of their last."""
+    folder.mkdir(parents=True, exist_ok=True)
+    settings = json.loads((run / "params.json").read_text()) | ({"label": label} if label else {})
+    (folder / "params.json").write_text(json.dumps(settings, indent=2) + "\n")
+    rows = read_csv(run / "progress.csv")
+    scores = [key for key in rows[0] if key.endswith(("-AverageReturn", "-success"))]
+    curve = [
+        {key: rounded(number(part[-1][key])) for key in ("Itr", "n_timesteps", "Time")}
+        | {key: rounded(np.mean([number(row[key]) for row in part])) for key in scores}
+        for part in np.array_split(rows, min(POINTS, len(rows)))
+    ]
+    write_csv(folder / "progress.csv", curve)
+    for test in (path.parent for path in run.glob("test*/adaptation.csv")):
+        (folder / test.name).mkdir(exist_ok=True)
+        table = [
+            {k: rounded(number(v)) for k, v in row.items() if k.removeprefix("wrong_task_") in TEST}
+            | {key: int(row[key]) for key in TEST[:2]}
+            for row in read_csv(test / "adaptation.csv")
+        ]
+        write_csv(folder / test.name / "adaptation.csv", table)
+        if (test / "by_name.csv").exists():
+            shutil.copy(test / "by_name.csv", folder / test.name)
+
+
+if __name__ == "__main__":
+    typer.run(keep)
