@@ -5,6 +5,8 @@ They train on shorter episodes than the 500 steps that a test plays: the arm nee
 
 from meta_rl.experiments import Presets
 
+MEMORY = {"algo": "rl2", "env": "MetaWorld", "num_minibatches": 5, "max_epochs": 3}
+
 PRESETS: Presets = {
     "ml1-reach": {
         "base": "cheetah-dir",
@@ -19,24 +21,25 @@ PRESETS: Presets = {
         "learning_rate_decay": 0.99,
     },
     "ml1-push": {
-        "algo": "rl2",
-        "env": "MetaWorld",
+        **MEMORY,
         "env_args": {"benchmark": "ML1", "name": "push-v3"},
-        "max_steps": 2_500_000,
-        "max_path_length": 100,
-        "meta_batch_size": 50,
-        "num_minibatches": 5,
-        "max_epochs": 3,
+        "max_steps": 1_500_000,
+        # With shorter trials or less noise, it does well on training's 50 goals alone.
+        "max_path_length": 200,
+        "min_std": 0.55,
+        "meta_batch_size": 25,
     },
     "ml1-pick-place": {
         "base": "ml1-push",
         "env_args": {"benchmark": "ML1", "name": "pick-place-v3"},
+        "max_steps": 2_500_000,
     },
     "ml10": {
-        "base": "ml1-push",
+        **MEMORY,
         "env_args": {"benchmark": "ML10"},
         "max_steps": 6_000_000,
         "max_path_length": 150,
+        "meta_batch_size": 50,
         "hidden_sizes": [128, 128],
         "entropy_bonus": 0.005,
         "learning_rate": 1.5e-3,
