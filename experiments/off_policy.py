@@ -5,20 +5,31 @@ from meta_rl.experiments import Presets
 PRESETS: Presets = {
     # Their recipe comes with the name of the algorithm.
     "sac": {"env": "Pendulum-v1", "algo": "sac"},
-    "pearl": {"env": "HalfCheetahRandVelEnv", "algo": "pearl"},
+    "pearl": {"env": "MetaPointGoalEnv", "algo": "pearl"},
     "pearl-cheetah-vel": {
         "base": "pearl",
+        "env": "HalfCheetahRandVelEnv",
         "max_path_length": 200,
         "trial_episodes": 2,
         "encode_motion": False,
+        "train_tasks": 100,
+        "meta_batch_size": 5,
+        "belief_size": 3,
+        "belief_kl_weight": 0.03,
+        "context_steps": 16,
+        "discount": 0.98,  # with a shorter view and less entropy, it settles for a slow gait
+        "target_entropy": -0.3,
         "updates_per_step": 0.15,
+        "learning_rate": 1e-3,
         "learning_rate_decay": 0.996,
     },
     # The published sizes and rates, on today's form of SAC.
     "paper/pearl-cheetah-vel": {
         "base": "pearl",
+        "env": "HalfCheetahRandVelEnv",
         "max_path_length": 200,
         "n_itr": 500,
+        "train_tasks": 100,
         "meta_batch_size": 5,
         "trial_episodes": 5,
         "prior_episodes": 2,

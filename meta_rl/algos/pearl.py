@@ -33,7 +33,8 @@ class PEARL(SAC):
     Args:
         policy: A `PosteriorPolicy`.
         tasks_per_update: How many tasks each update draws, with replacement.
-        context_steps: The steps that it draws for each one's context, with replacement.
+        context_steps: The steps in each one's context. They are evenly spaced, and repeat if there
+            are fewer.
         context_episodes: From how many of a trial's first episodes. None is all but the last,
             which is what a test gives the encoder.
         belief_kl_weight: β, the price of what z says.
@@ -46,9 +47,9 @@ class PEARL(SAC):
     policy: PosteriorPolicy
     _: KW_ONLY
     tasks_per_update: Width = 16
-    context_steps: Width = 16
+    context_steps: Width = 20
     context_episodes: Count | None = None
-    belief_kl_weight: NonNegative = 0.03
+    belief_kl_weight: NonNegative = 0.002
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -114,15 +115,16 @@ class PosteriorLearner(TrialLearner, ReplayLearner):
 
 SETTINGS: dict[str, Any] = sac.SETTINGS | {
     "max_steps": 500_000,
-    "train_tasks": 100,
-    "meta_batch_size": 5,
+    "train_tasks": 400,
+    "meta_batch_size": 10,
     "trial_episodes": 3,
-    "replay_size": 20_000,
+    "replay_size": 10_000,
     "normalize_reward": True,
     "batch_size": 16,
     "updates_per_step": 0.5,
-    "target_entropy": -0.3,  # with less, a cheetah settles for a slow gait
-    "belief_size": 3,
+    "learning_rate": 2e-3,
+    "discount": 0.9,
+    "belief_size": 8,
     "init_temperature": 0.05,
 }
 NAMES = {"pearl": Named(PEARL, SETTINGS)}

@@ -77,10 +77,14 @@ class Replay:
             rng: What draws them.
             tasks: The rings to draw from. None of them may be empty.
             count: How many to draw from each.
-            latest: [all tasks]: among how many of each ring's newest rows. None is all.
+            latest: [all tasks]: if given, the rows are evenly spaced over so many of each ring's
+                newest, from a random offset. Few of them then stand better for the whole.
         """
-        tasks, among = tasks[..., None], self.held if latest is None else latest
-        ages = rng.integers(among[tasks], size=(*tasks.shape[:-1], count))
+        tasks = tasks[..., None]
+        if latest is None:
+            ages = rng.integers(self.held[tasks], size=(*tasks.shape[:-1], count))
+        else:
+            ages = (rng.integers(latest[tasks]) + latest[tasks] * np.arange(count)) // count
         return self.rows[tasks, (self.added[tasks] - 1 - ages) % self.shape[1]]
 
     def _stretches(self, counts: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

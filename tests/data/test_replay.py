@@ -45,6 +45,16 @@ def test_the_file_serves_both_the_latest_checkpoint_and_the_one_before(visits):
                 assert contents(restored(saved, path), k) == kept[k][-6:]
 
 
+@given(st.integers(1, 30), st.integers(1, 30))
+def test_the_latest_rows_are_drawn_evenly(latest, count):
+    replay, values = Replay(1, 100, 1, spare=50), np.arange(40, dtype=np.float32)
+    replay.add(0, values[:, None])
+    drawn = replay.draw(np.random.default_rng(0), np.zeros(3000, int), count, np.array([latest]))
+    assert np.ptp(np.diff(drawn[..., 0], prepend=drawn[:, :1, 0] + latest / count)) <= 1
+    shares = np.bincount(drawn.ravel().astype(int), minlength=40) / drawn.size
+    np.testing.assert_allclose(shares, (values >= 40 - latest) / latest, atol=0.03)
+
+
 def test_saving_writes_only_the_new_rows():
     replay, path = Replay(1, 1000, 2, spare=300), Path("replay.bin")
     replay.add(0, np.ones((300, 2), np.float32))
