@@ -87,7 +87,7 @@ def speed(threads: int = 2, rounds: int = 3):
     meta_rl.set_threads(threads)
     for name in "reach-v3", "push-v3", "pick-place-v3", "door-open-v3":
         family = MetaWorld("ML1", name)
-        policy = meta_rl.MetaGaussianMLPPolicy(39, 4, hidden_sizes=(64, 64), output_gain=0.01)
+        policy = meta_rl.GaussianMLPPolicy(39, 4, hidden_sizes=(64, 64), output_gain=0.01)
         env = meta_rl.normalize(family, normalization_scale=1)
         sampler = meta_rl.MAMLSampler(env, policy, 10, 10, 100)
         sampler.obtain_samples()  # which also makes each goal's start
@@ -110,11 +110,11 @@ def speed(threads: int = 2, rounds: int = 3):
 
 
 @app.command()
-def memory(preset: str, iterations: int = 3, threads: int = 2, tasks: int = 50):
+def memory(preset: str, iterations: int = 3, threads: int = 2, tasks: int = 50, keys: str = ""):
     """The peak over a command and all its workers. Pages that they share count once."""
     with tempfile.TemporaryDirectory() as run:
         for words in (
-            f"train {preset} n_itr={iterations} threads={threads} --out {run}",
+            f"train {preset} n_itr={iterations} threads={threads} {keys} --out {run}",
             f"resume {run} n_itr={iterations + 1}",
             f"test {run} --tasks {tasks}",
         ):

@@ -115,4 +115,5 @@ def draw_goals(names: tuple[str, ...], seed: int) -> np.ndarray:
             for row in rows:
                 env.reset()
                 row[: len(env._last_rand_vec)] = env._last_rand_vec
+            del env._reset_hand  # or the cycle would keep its model in memory
     return goals
