@@ -58,8 +58,7 @@ class SquashedPolicy(NetworkPolicy):
     ) -> None:
         if not isinstance(action_space, Box) or not action_space.is_bounded():
             raise UserError(
-                f"SAC and PEARL need continuous actions with finite bounds, not {action_space}: "
-                "use ppo or rl2"
+                f"this algorithm needs continuous actions with finite bounds, not {action_space}"
             )
         self.action_space, action_dim = action_space, action_space.low.size
         low, high = action_space.low.ravel().astype(float), action_space.high.ravel().astype(float)

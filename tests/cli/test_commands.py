@@ -63,7 +63,7 @@ def test_train_then_test(command):
         "Step_1-AverageReturn",
     }
     assert columns <= set(read_csv(folder / "progress.csv")[0])
-    assert torch.load(folder / "checkpoint.pt", weights_only=True)["format"] == 2
+    assert torch.load(folder / "checkpoint.pt", weights_only=True)["format"] == 3
 
     (folder / "params.pkl").write_bytes(b"never unpickled")
     code, said = command(
@@ -170,7 +170,7 @@ def test_damaged_later_and_busy_runs_are_refused(command):
     torch.save({"format": checkpoint.FORMAT + 1}, path)
     assert command("resume", "run") == (
         2,
-        f"error: {path} has format 3, and this meta-rl reads 2: upgrade it\n",
+        f"error: {path} has format 4, and this meta-rl reads 3: upgrade it\n",
     )
     path.write_bytes(whole[:500])
     assert command("test", "run") == (2, f"error: {path} is damaged or is not a checkpoint\n")

@@ -5,13 +5,13 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import GAIL, SINGLE_TASK
+from helpers import GAIL, OFF_POLICY, SINGLE_TASK
 from hypothesis import given
 from hypothesis import strategies as st
 
 import meta_rl
 from meta_rl import UserError
-from meta_rl.data.env_facts import has_tasks
+from meta_rl.data.env_facts import has_tasks, is_discrete
 from meta_rl.experiments import presets
 from meta_rl.runs import catalog, config, experiment
 from meta_rl.runs.experiment import Experiment, all_keys
@@ -142,14 +142,14 @@ def test_a_new_length_replaces_the_presets():
 
 @pytest.mark.parametrize("preset", [name for name in presets() if "loop" not in name])
 def test_every_algorithm_fits_every_preset(preset, monkeypatch):
-    env = meta_rl.make_env(
-        "FreePointEnv" if preset == "gail" else config.load(preset).values["env"], {}
-    )
+    values = {"env": "FreePointEnv"} if preset == "gail" else config.load(preset).values
+    env = meta_rl.make_env(values["env"], values.get("env_args"))
+    unfit = OFF_POLICY if is_discrete(env) or values.get("network") else []
     monkeypatch.setattr(experiment, "make_env", lambda *_: env)  # compiling a model takes a while
     expert = [f"expert={GAIL['expert']}", "env=FreePointEnv"] if preset == "gail" else []
     adapts = has_tasks(env) and preset not in ("blind", "oracle")  # their critic cannot adapt
     for algo in catalog.ALGORITHMS if adapts else SINGLE_TASK:
-        assert settings(preset, f"algo={algo}", *expert)["algo"] == algo
+        assert algo in unfit or settings(preset, f"algo={algo}", *expert)["algo"] == algo
 
 
 def test_paper_presets_have_the_published_settings():
