@@ -45,6 +45,7 @@ def test_no_shared_code_names_a_method():
     allowed = [
         "algos/gail.py",
         "algos/valor/",
+        "algos/off_policy/",
         "algos/rl2.py",
         "algos/varibad.py",
         "runs/catalog.py",
@@ -54,7 +55,7 @@ def test_no_shared_code_names_a_method():
     for path in PACKAGE.rglob("*.py"):
         if not any(part in path.as_posix() for part in allowed):
             assert not re.search(
-                "gail|valor|rl2|varibad", path.read_text("utf-8"), re.IGNORECASE
+                r"gail|valor|rl2|varibad|pearl|\bsac\b", path.read_text("utf-8"), re.IGNORECASE
             ), path
 
 

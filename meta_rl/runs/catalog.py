@@ -3,10 +3,11 @@
 import inspect
 
 import meta_rl
-from meta_rl.algos import dice, maml, pearl, promp, rl2, sac, single, varibad
+from meta_rl.algos import dice, maml, promp, rl2, single, varibad
 from meta_rl.algos.base import MAMLAlgo
 from meta_rl.algos.gail import GAIL
 from meta_rl.algos.method import Method
+from meta_rl.algos.off_policy import pearl, sac
 from meta_rl.algos.protocols import Named, Rule
 from meta_rl.algos.valor.method import VALOR
 from meta_rl.baselines.base import Baseline

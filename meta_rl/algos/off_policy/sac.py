@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from meta_rl.algos.learner import MAMLLearner, timed_as
+from meta_rl.algos.off_policy.processor import ReplayProcessor, Steps
+from meta_rl.algos.off_policy.squashed import SquashedPolicy, squashed_sample
 from meta_rl.algos.protocols import Learner, Named, Rule
 from meta_rl.baselines.twins import Transitions, TwinCritics
 from meta_rl.data.episodes import Episodes
 from meta_rl.policies.policy import Policy
-from meta_rl.policies.squashed import SquashedPolicy, squashed_sample
 from meta_rl.processing.processors import Processor
-from meta_rl.processing.replay import ReplayProcessor, Steps
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.shards.local import Shards
 from meta_rl.support.checks import (

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meta_rl.algos import sac
+from meta_rl.algos.off_policy import sac
+from meta_rl.algos.off_policy.posterior import PosteriorPolicy, posterior
+from meta_rl.algos.off_policy.processor import ReplayProcessor
+from meta_rl.algos.off_policy.sac import SAC, Draw, ReplayLearner
 from meta_rl.algos.protocols import Learner, Named
-from meta_rl.algos.rl2 import TrialLearner
-from meta_rl.algos.sac import SAC, Draw, ReplayLearner
+from meta_rl.algos.trials import TrialLearner
 from meta_rl.baselines.twins import Transitions
 from meta_rl.data.env_facts import env_name, has_tasks
 from meta_rl.policies.distributions import Gaussian
-from meta_rl.policies.posterior import PosteriorPolicy, posterior
 from meta_rl.processing.processors import Processor
-from meta_rl.processing.replay import ReplayProcessor
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.support.checks import Count, NonNegative, Width, configurable
 from meta_rl.support.errors import UserError

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meta_rl.algos.off_policy.squashed import SquashedPolicy
 from meta_rl.data.replay import Replay
 from meta_rl.data.samples import PooledSamples
 from meta_rl.data.tasks import task_key, task_numbers
-from meta_rl.policies.squashed import SquashedPolicy
 from meta_rl.processing.processors import Processor
 from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.shards.local import Shard, Shards

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from meta_rl.algos.off_policy.squashed import SquashedPolicy
 from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.policies.actor import TimeStep
 from meta_rl.policies.distributions import Gaussian
 from meta_rl.policies.mlp import MLP, Nonlinearity
 from meta_rl.policies.modules import NetworkSource
-from meta_rl.policies.squashed import SquashedPolicy
 from meta_rl.support.checks import Count, Positive, Sizes, Width, checked, passed_on
 from meta_rl.support.docstrings import documented
 from meta_rl.support.errors import UserError

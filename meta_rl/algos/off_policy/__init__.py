@@ -1,0 +1,1 @@
+"""SAC and PEARL, with their policies and the processor that keeps their replay."""
