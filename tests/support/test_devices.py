@@ -82,10 +82,29 @@ def test_an_off_policy_update_stays_on_the_device(stand_in):
     assert traffic(0.03) == traffic(0.3)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("keys", CASES)
+on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+PIXELS = {"env": "PointPixelsEnv", "network": "cnn"}
+
+
+@on_a_gpu
+@pytest.mark.parametrize("keys", [*CASES, PIXELS])
 def test_a_gpu_gives_the_cpus_update(keys, float64):
     np.testing.assert_allclose(trained(**keys, device="cuda")[0], trained(**keys)[0], atol=1e-6)
+
+
+@on_a_gpu
+@pytest.mark.parametrize("keys", [*CASES, PIXELS, RL2 | {"memory": "fast-weights"}])
+def test_a_run_on_a_gpu_resumes_bit_for_bit_and_is_tested_anywhere(keys):
+    tiny = {key: value for key, value in TINY.items() if "network" not in keys or key != "hidden_sizes"}
+    Path("tiny.json").write_text(json.dumps(tiny | keys | {"max_path_length": 60, "device": "cuda"}))
+    whole = Run.create("tiny.json", {"n_itr": 3, "threads": 4})
+    whole.train()
+    halted = Run.create("tiny.json")
+    halted.train()
+    (resumed := Run.resume(halted.folder, {"n_itr": 3})).train()
+    assert torch.equal(whole.trainer.algo.meta_params, resumed.trainer.algo.meta_params)
+    there, here = (Run.open(whole.folder, {"device": d}).test(tasks=2) for d in ("cuda", "cpu"))
+    np.testing.assert_allclose(there, here, rtol=0.02, atol=0.02)
 
 
 def test_a_checkpoint_moves_to_a_machine_without_a_gpu(stand_in, monkeypatch, capsys):
