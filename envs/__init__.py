@@ -71,8 +71,8 @@ FAMILIES: dict[str, type[Family]] = {
     )
 }
 
-# `env=` also takes these: one that has no tasks, and one that needs an extra.
-OTHERS: dict[str, type[Family]] = {"FreePointEnv": FreePointEnv, "MetaWorld": MetaWorld}
+REGISTERED = FAMILIES | {"MetaWorld": MetaWorld}  # which needs an extra
+NAMED = REGISTERED | {"FreePointEnv": FreePointEnv}  # all that `env=` takes; this one has no tasks
 
 # Gymnasium ids that run on the batched engine.
 TWINS = {
@@ -85,7 +85,7 @@ TWINS = {
 
 def make_family(family: str, render_mode: str | None = None, **arguments: Any) -> Family:
     """The entry point of the registered ids. It takes the `render_mode` that Gymnasium passes."""
-    env = (FAMILIES | OTHERS)[family](**arguments)
+    env = NAMED[family](**arguments)
     if render_mode is not None:
         if render_mode not in env.metadata["render_modes"]:
             gymnasium.logger.warn(f"{family} has no render_mode={render_mode!r}")
@@ -94,7 +94,7 @@ def make_family(family: str, render_mode: str | None = None, **arguments: Any) -
 
 
 make_family.metadata = {"render_modes": ["rgb_array"]}  # type: ignore[attr-defined]
-for _name, _family in (FAMILIES | {"MetaWorld": MetaWorld}).items():
+for _name, _family in REGISTERED.items():
     gymnasium.register(
         f"meta_rl/{_name}-v0",
         "meta_rl.envs:make_family",

@@ -69,7 +69,12 @@ class AntRandParamsEnv(RandomPhysics, Ant):
 
 
 class AntRandGoalEnv(Ant):
-    """Reach a hidden point within 3 m. This ant sees where it is, and never terminates."""
+    """Reach a hidden point within 3 m. This ant sees where it is, and never terminates.
+
+    Args:
+        goal_radius: How far from the start a goal may lie, in metres. None is 3.
+        angles: The range of its direction, in radians. None is the whole circle.
+    """
 
     horizon = 200
     goal_radius, angles = 3.0, (0.0, 2 * np.pi)

@@ -16,7 +16,11 @@ MOVES = np.array([[0, 0], [0, 1], [1, 0], [0, -1], [-1, 0]])  # stay, up, right,
 
 
 class GridworldEnv(TaskFamily):
-    """Find the one cell of a grid that pays, starting from a corner."""
+    """Find the one cell of a grid that pays, starting from a corner.
+
+    Args:
+        size: The cells along each side.
+    """
 
     horizon = 15
     metadata = {"render_modes": [], "render_fps": 4}
@@ -53,7 +57,11 @@ class GridworldEnv(TaskFamily):
 
 
 class SparsePointEnv(Point):
-    """Find a goal on the upper half of the unit circle, which pays only nearby."""
+    """Find a goal on the upper half of the unit circle, which pays only nearby.
+
+    Args:
+        goal_radius: How near the goal a step must end to be paid.
+    """
 
     @checked
     def __init__(self, goal_radius: Positive = 0.2) -> None:

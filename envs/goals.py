@@ -22,7 +22,12 @@ class Runner(MujocoFamily):
 
 
 class RandomDirection(Runner):
-    """Run forwards (+1) or backwards (−1)."""
+    """Run forwards (+1) or backwards (−1).
+
+    Args:
+        goal_direction: The task until another is set.
+        directions: The tasks to choose from. None is both.
+    """
 
     directions: tuple[float, ...] = (-1.0, 1.0)
 
@@ -42,7 +47,11 @@ class RandomDirection(Runner):
 
 
 class RandomHeading(Runner):
-    """Run along a unit vector in the plane, at one of `angles`, in radians."""
+    """Run along a unit vector in the plane.
+
+    Args:
+        angles: The range of its direction, in radians. None is the whole circle.
+    """
 
     angles = (0.0, 2 * np.pi)
 
@@ -60,7 +69,11 @@ class RandomHeading(Runner):
 
 
 class RandomVelocity(Runner):
-    """Hold a speed along x."""
+    """Hold a speed along x.
+
+    Args:
+        speeds: The range of that speed, in metres a second. None takes the body's own.
+    """
 
     speeds: tuple[float, float]
 

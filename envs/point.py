@@ -78,7 +78,11 @@ class FreePointEnv(Point):
 
 
 class MetaPointEnv(Point):
-    """Walk to the origin from anywhere. Every task is the same, empty one."""
+    """Walk to the origin from anywhere. Every task is the same, empty one.
+
+    Args:
+        start_range: How far from the origin each coordinate may start. None is 2.
+    """
 
     horizon = 50
     start_range = 2.0
@@ -97,7 +101,11 @@ class MetaPointEnv(Point):
 
 
 class GoalPoint(Point):
-    """Each coordinate of the goal is drawn from `goal_range`."""
+    """A point with a goal.
+
+    Args:
+        goal_range: The range of each of the goal's coordinates. None takes the family's own.
+    """
 
     goal_range: tuple[float, float]
 
@@ -118,7 +126,11 @@ class MetaPointGoalEnv(GoalPoint):
 
 
 class PointPixelsEnv(MetaPointGoalEnv):
-    """The same, seen as a small picture of where the point is. The goal is not drawn."""
+    """Walk to a hidden goal, and see only a small picture of where the point is.
+
+    Args:
+        size: The side of the picture, in pixels.
+    """
 
     reach = 3.0  # the picture shows this far each way; a point beyond it stays at the edge
 
@@ -151,7 +163,14 @@ class Navigation2DEnv(GoalPoint):
 
 
 class MetaPointEnvCorner(Point):
-    """The goal is one of four corners. The sparse reward begins away from the origin."""
+    """The goal is one of four corners. The sparse reward begins away from the origin.
+
+    Args:
+        reward_type: `sparse`, `dense` for minus the distance to the goal, or `dense_squared`.
+        sparse_reward_radius: The radius in the sparse reward, which the [table of
+            families](reference/families.md#in-numpy) gives.
+        corner: A corner's distance from the origin along each axis.
+    """
 
     max_move = 0.2
     start_range = 0.2

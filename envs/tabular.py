@@ -13,7 +13,12 @@ from .point import Transition
 
 
 class BernoulliBanditEnv(TaskFamily):
-    """One pull of one of k arms, which pays 1 with its hidden probability."""
+    """One pull of one of k arms, which pays 1 with its hidden probability.
+
+    Args:
+        k: The number of arms.
+        means: The range from which each arm's mean is drawn.
+    """
 
     horizon = 1
     means = (0.0, 1.0)
@@ -43,7 +48,11 @@ class BernoulliBanditEnv(TaskFamily):
 
 
 class GaussianBanditEnv(BernoulliBanditEnv):
-    """An arm pays its hidden mean plus Gaussian noise."""
+    """An arm pays its hidden mean plus Gaussian noise.
+
+    Args:
+        std: The spread of that noise.
+    """
 
     @checked
     def __init__(self, k: Width = 5, std: NonNegative = 1.0, means: Range = (0.0, 1.0)) -> None:
@@ -58,7 +67,14 @@ class GaussianBanditEnv(BernoulliBanditEnv):
 
 
 class TabularMDPEnv(TaskFamily):
-    """Flat-Dirichlet transitions and N(1, 1) mean rewards. The state is shown one-hot."""
+    """Flat-Dirichlet transitions and N(1, 1) mean rewards. The state is shown one-hot.
+
+    Args:
+        num_states: The number of states.
+        num_actions: The number of actions.
+        reward_mean: The mean of the Gaussian from which each mean reward is drawn.
+        reward_std: The spread of that Gaussian.
+    """
 
     horizon = 10
     reward_mean = reward_std = 1.0

@@ -53,14 +53,15 @@ def evaluate(
             task. A memory plays them in turn.
     """
     own, misled, scores = sampler.policy, sampler.policy, list[Score]()
-    apart = bool(adaptation_episodes) or (deterministic and not own.has_memory)
+    own_batches = bool(adaptation_episodes) or (deterministic and not own.has_memory)
     scored = sampler.rollouts_per_meta_task, sampler.trial_episodes
     practised = batch_shape(own, adaptation_episodes) if adaptation_episodes else scored
 
     def play(actor: Policy, on: Sequence[Any], k: int, scoring: bool) -> Episodes:
         sampler.set_tasks(on, itr=0)
-        sampler.policy, sampler.batches = actor, 2 * k + (not scoring) if apart else k
-        sampler.deterministic = deterministic and (scoring or not apart)
+        sampler.policy = actor
+        sampler.batches = 2 * k + (not scoring) if own_batches else k  # which keys its noise
+        sampler.deterministic = deterministic and (scoring or not own_batches)
         sampler.rollouts_per_meta_task, sampler.trial_episodes = scored if scoring else practised
         return sampler.obtain_samples()
 
@@ -73,7 +74,7 @@ def evaluate(
                 score.by_task.update({WRONG[key]: control[key] for key in WRONG if key in control})
             if k < steps:
                 rate = rates[min(k, len(rates) - 1)] if rates else None
-                episodes = play(own, tasks, k, scoring=False) if apart else episodes
+                episodes = play(own, tasks, k, scoring=False) if own_batches else episodes
                 own = learner.adapt(own, episodes, rate)
                 if wrong_tasks:
                     episodes = play(misled, wrong_tasks, k, scoring=False)

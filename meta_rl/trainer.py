@@ -55,10 +55,11 @@ class Trainer:
         num_shards: Into how many shares the tasks are split within this process. It changes only
             rounding.
         update_pieces: Into at least how many pieces each gradient is cut, for
-            [processes](performance.md#more-cores) to share, one for each of the `threads`. It
-            changes only rounding. With 1 there are no processes, and threads share large batches.
-        ray_workers: Among how many [Ray actors](scaling.md) the tasks are split. It changes only
-            rounding.
+            [processes](reference/performance.md#more-cores) to share, one for each of the
+            `threads`. It changes only rounding. With 1 there are no processes, and threads share
+            large batches.
+        ray_workers: Among how many [Ray actors](how-to/cluster.md) the tasks are split. It changes
+            only rounding.
         ray_address: A cluster's `HOST:PORT`, or `local` for a private instance.
         worker_threads: The cores of each Ray actor.
     """
@@ -156,7 +157,7 @@ class Trainer:
                     callback(row)
 
     def iterations(self) -> Generator[Row, None, None]:
-        """The same loop, for a caller who wants to hold it. It ends any earlier one."""
+        """Trains as `train` does, and yields each row of the log. It ends any earlier such loop."""
         if earlier := self._running and self._running():
             earlier.close()
         rows = self._iterations_in_own_folder()

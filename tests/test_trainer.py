@@ -28,13 +28,16 @@ ADAPTIVE = {"adaptive_inner_kl_penalty": True}
 TRPO = {"algo": "maml-trpo"}
 
 
-@pytest.mark.parametrize("name", META_ALGORITHMS)
-def test_every_trainable_part_changes_in_one_iteration(name):
-    trainer = build(algo=name, n_itr=1, trainable_inner_step_size=True)
-    before = trainer.algo.meta_params.clone()
-    trainer.train()
-    assert (trainer.algo.meta_params != before).all()
-    assert torch.equal(trainer.policy.inner_rule.step_sizes, trainer.algo.meta_params.chunk(2)[1])
+@pytest.mark.parametrize("name", [n for n in META_ALGORITHMS if "trpo" not in n and n != "promp"])
+def test_adams_first_step_moves_each_weight_and_step_size_against_its_gradient(name, float64):
+    trainer = build(algo=name, trainable_inner_step_size=True)
+    algo, stages = trainer.algo, sample_stages(trainer)
+    before = algo.meta_params.clone()
+    gradient = algo.objective(Shards.holding(*stages)).gradient(before)
+    algo.optimize_policy(stages, log=False)
+    assert gradient.all()
+    torch.testing.assert_close(algo.meta_params, before - 1e-3 * gradient / (gradient.abs() + 1e-8))
+    assert torch.equal(trainer.policy.inner_rule.step_sizes, algo.meta_params.chunk(2)[1])
 
 
 def test_frozen_parts_stay_frozen():
@@ -99,10 +102,9 @@ class Constant(LineEnv):
 
 
 @pytest.mark.parametrize("name", ["promp", "emaml-trpo", "dice"])
-def test_a_constant_reward_trains_finitely(name):
-    assert np.isfinite(
-        trained(env="test_trainer:Constant", algo=name, **NORMALIZED | {"normalize_adv": True})[0]
-    ).all()
+def test_a_constant_reward_moves_nothing(name):
+    keys = {"env": "test_trainer:Constant", "algo": name} | NORMALIZED | {"normalize_adv": True}
+    np.testing.assert_allclose(trained(**keys)[0], build(**keys).algo.meta_params, atol=1e-6)
 
 
 def test_kl_penalties_halve_hold_and_double_within_a_bound():

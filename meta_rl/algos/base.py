@@ -112,7 +112,12 @@ class MAMLAlgo(Rule):
         return {self.outer_needs, "adjusted_rewards" if self.inner_type == "dice" else "advantages"}
 
     def outer_loss(self, stages: list[Stage]) -> Tensor:
-        """[tasks], from the stages before each inner step and, last, the one after them all."""
+        """The loss that the outer step descends, with one number for each task.
+
+        Args:
+            stages: A `Stage` for the batch before each inner step, and last one for the batch after
+                them all.
+        """
         raise NotImplementedError
 
     @property
@@ -201,9 +206,15 @@ class MAMLAlgo(Rule):
         return figures
 
     def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint keeps. A subclass adds dicts and lists of arrays, numbers and text."""
         return {"seed": self.seed, "itr": self.itr, "step_sizes": self.rule.step_sizes.numpy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restores the algorithm from a checkpoint.
+
+        Args:
+            state: What `state_dict` gave.
+        """
         self.seed, self.itr = state["seed"], state["itr"]
         self.rule.step_sizes = torch.tensor(state["step_sizes"])
         self.policy.set_rule(None if self.single_task else self.rule, trained=self.itr > 0)
@@ -216,7 +227,11 @@ class MAMLAlgo(Rule):
     # ProMP's interface
 
     def adapt(self, samples: Processed) -> None:
-        """One inner step for each task; the policy then acts with the adapted parameters."""
+        """One inner step for each task; the policy then acts with the adapted parameters.
+
+        Args:
+            samples: What a processor's `process_samples` gave for one batch.
+        """
         self._check([samples], adapting=True)
         with serial_kernels():
             self.policy.adapt(samples, self.rule)
@@ -224,13 +239,24 @@ class MAMLAlgo(Rule):
     _adapt = adapt
 
     def optimize_policy(self, all_samples: Any, log: bool = True) -> None:
-        """One outer update, from the samples before each inner step and after the last."""
+        """Takes one outer step.
+
+        Args:
+            all_samples: What `process_samples` gave for the batch before each inner step, and for
+                the one after the last.
+            log: Whether to log its figures.
+        """
         figures = self.update(self._local(all_samples))
         if log:
             logger.logkvs(figures)
 
     def meta_gradient(self, all_samples: Any) -> dict[str, np.ndarray]:
-        """The outer loss's gradient, shaped like `policy.get_param_values()`."""
+        """The outer loss's gradient, shaped like `policy.get_param_values()`.
+
+        Args:
+            all_samples: What `process_samples` gave for the batch before each inner step, and for
+                the one after the last.
+        """
         gradient = self.objective(self._local(all_samples)).gradient(self.meta_params)
         return self.policy.unflatten(self.split(gradient)[0])
 

@@ -10,6 +10,8 @@ from meta_rl.sampling.sampler import MAMLSampler
 from meta_rl.shards.local import Shards
 from meta_rl.support.logger import Figures
 
+INNER_KEYS = "num_inner_grad_steps", "outer_critic"  # these need an inner step
+
 
 class Learner(Protocol):
     """Does one iteration, and knows how to adapt."""

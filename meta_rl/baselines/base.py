@@ -13,18 +13,33 @@ from meta_rl.support.portable import Portable
 
 
 class Baseline(Portable):
-    """V(s, t). Arrays are observations [steps, obs], times [steps] and targets [steps]."""
+    """An estimate V(s, t) of the return that is still to come.
+
+    A subclass writes `values` and `fit_values`, or else `fit` and `predict`.
+    """
 
     # A critic keeps what it has learned, and is trained after it has given the advantages.
     is_critic = False
 
     def values(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The estimate for each step, [steps].
+
+        Args:
+            observations: [steps, obs].
+            times: Counted from the start of each episode, [steps].
+        """
         raise NotImplementedError
 
     def fit_values(
         self, observations: np.ndarray, times: np.ndarray, targets: np.ndarray
     ) -> np.ndarray:
-        """Fits to one task's steps, and returns the values of those steps."""
+        """Fits to one task's steps, and returns the values of those steps.
+
+        Args:
+            observations: [steps, obs].
+            times: Counted from the start of each episode, [steps].
+            targets: The returns to fit, [steps].
+        """
         raise NotImplementedError
 
     def fit_shards(self, shards: Shards) -> None:
@@ -38,6 +53,12 @@ class Baseline(Portable):
         return other
 
     def fit(self, paths: Sequence[PathDict], target_key: str = "returns") -> None:
+        """Fits to one task's episodes.
+
+        Args:
+            paths: A dict for each episode, with its `observations` and its targets.
+            target_key: The key of the targets.
+        """
         if not paths or any(target_key not in path for path in paths):
             raise UserError(f"fit needs paths that each hold {target_key!r}")
         self.fit_values(
@@ -47,6 +68,11 @@ class Baseline(Portable):
         )
 
     def predict(self, path: PathDict) -> np.ndarray:
+        """The estimate for each step of one episode, [steps].
+
+        Args:
+            path: A dict with its `observations`.
+        """
         return self.values(np.asarray(path["observations"]), path_times(path))
 
 

@@ -267,26 +267,16 @@ def video(
 
 
 @app.command("list")
-def list_names() -> None:
-    """Show the presets, envs and algorithms."""
-    import meta_rl
-    from meta_rl.runs import catalog, config
+def list_names(
+    what: Annotated[
+        str | None, typer.Argument(help="presets, envs, algos or keys. Default: the first three.")
+    ] = None,
+) -> None:
+    """Show the presets with their purpose and time, the envs, the algorithms, or every key."""
+    from meta_rl.reports.listings import listing
 
-    loaded = {name: config.load(name).values for name in config.presets()}
-    rows = [
-        [name, v.get("env", ""), v.get("offline_algo") or v.get("algo", "promp")]
-        for name, v in loaded.items()
-    ]
-    display.table(["preset", "env", "algo"], rows)
-    display.out.print()
-    families = (meta_rl.envs.FAMILIES | {"MetaWorld": meta_rl.envs.MetaWorld}).items()
-    display.table(
-        ["env", "task"], [[name, str(f.__doc__).partition("\n")[0]] for name, f in families]
-    )
-    display.out.print()
-    rows = [[name, named.algorithm.__name__] for name, named in catalog.ALGORITHMS.items()]
-    display.table(["algo", "class"], rows)
-    display.out.print("\nenv=, algo=, baseline= and network= also take module:Class.")
+    for part in listing(what):
+        display.show(part)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -41,7 +41,12 @@ class Dataset:
 
     @classmethod
     def of(cls, arrays: Mapping[str, Any], horizon: int | None = None) -> Self:
-        """From D4RL's keys. `horizon` is the time limit, in case they lack `timeouts`."""
+        """A checked dataset from arrays in memory.
+
+        Args:
+            arrays: A dict with D4RL's keys, or [another spelling](reference/datasets.md) of them.
+            horizon: The time limit, in case the arrays lack `timeouts`.
+        """
         data = checked_columns(arrays)
         if "dones" in data:
             split_dones(data, horizon)

@@ -16,13 +16,21 @@ PathDict = dict[str, Any]
 
 
 class Ending(IntEnum):
-    """What followed a step."""
+    """What followed a step.
+
+    Attributes:
+        NONE: The episode went on.
+        TERMINATED: A fall or a goal, after which nothing more could be earned.
+        TIME_LIMIT: The episode reached its time limit.
+        CUT: The batch was full, and the episode goes on in the next one.
+        DIVERGED: The physics blew up. This counts as a fall.
+    """
 
     NONE = 0
-    TERMINATED = 1  # a fall or a goal: nothing more could be earned
+    TERMINATED = 1
     TIME_LIMIT = 2
-    CUT = 3  # the batch was full; the episode goes on in the next one
-    DIVERGED = 4  # the physics blew up; counts as a fall
+    CUT = 3
+    DIVERGED = 4
 
 
 def concatenate(parts: Sequence[Mapping[str, Any]], lengths: Sequence[int]) -> Arrays:
@@ -113,7 +121,11 @@ class Episodes(Mapping[int, list[PathDict]]):
         return (self.endings == Ending.TERMINATED) | (self.endings == Ending.DIVERGED)
 
     def row_sums(self, values: np.ndarray) -> np.ndarray:
-        """[steps, ...] -> [rows, ...]"""
+        """The sum over each row, [rows, ...].
+
+        Args:
+            values: [steps, ...].
+        """
         return np.add.reduceat(values, self.row_bounds[:-1])
 
     def shifted(self, values: np.ndarray, last: Any) -> np.ndarray:
@@ -150,7 +162,7 @@ class Episodes(Mapping[int, list[PathDict]]):
         )
 
     def paths(self) -> list[PathDict]:
-        """A dict of views for each row."""
+        """A dict for each row, in ProMP's style, whose arrays are views."""
         return [self._path(row) for row in range(len(self.lengths))]
 
     def _path(self, row: int) -> PathDict:

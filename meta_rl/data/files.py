@@ -106,7 +106,7 @@ def _unread_marks(shapes: Shapes, arrays: Arrays) -> list[str]:
 
 def _listing(shapes: Shapes) -> str:
     words = [f"{name} {list(found[0])}" if found else f"{name}/" for name, found in shapes.items()]
-    return ", ".join(words[:20] + ["…"] * (len(words) > 20)) or "nothing"
+    return ", ".join([*words[:20], "…"] if len(words) > 20 else words) or "nothing"
 
 
 @contextlib.contextmanager

@@ -51,10 +51,8 @@ def read_minari(folder: Path, env: Env | None) -> tuple[Arrays, list[str]]:
             check_size((array.name, array.shape, array.dtype) for array in found)
     columns: dict[str, list[np.ndarray]] = {key: [] for key in KEYS}
     for episode in storage.get_episodes(range(metadata["total_episodes"])):
-        states, last = (
-            flatten_rows(observed, episode["observations"]),
-            np.zeros(len(episode["rewards"])),
-        )
+        states = flatten_rows(observed, episode["observations"])
+        last = np.zeros(len(episode["rewards"]))
         last[-1:] = 1
         steps = states[:-1], episode["actions"], episode["rewards"], episode["terminations"]
         for key, values in zip(KEYS, (*steps, last, states[1:]), strict=True):

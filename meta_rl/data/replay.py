@@ -118,7 +118,7 @@ class Replay:
 
     def recover(self, path: Path | None) -> None:
         """Reads the file, unless the rows that the counts speak of are here already."""
-        if self._is_whole():
+        if (self._filed and self._filed[0] == path) or self._is_whole():
             return
         if path and path.is_file():
             with path.open("rb") as file:

@@ -80,7 +80,10 @@ class Ensemble:
     def step(self, states: Tensor, actions: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Rewards [elites, ...] and next states [elites, ..., obs], each under its own elite.
 
-        `noise` is standard normal, [elites, ..., 1 + obs]. All three broadcast.
+        Args:
+            states: [elites, ..., obs]. All three arguments broadcast.
+            actions: [elites, ..., action].
+            noise: Standard normal numbers, [elites, ..., 1 + obs].
         """
         shape = torch.broadcast_shapes(states.shape[:-1], actions.shape[:-1])
         inputs = torch.cat([states.expand(*shape, -1), actions.expand(*shape, -1)], -1)
@@ -104,7 +107,11 @@ class Ensemble:
         return rows[~held], rows[held]
 
     def train(self, dataset: Dataset) -> Iterator[Row]:
-        """Yields after each epoch. In the end each member is as it was at its best epoch."""
+        """Yields figures after each epoch. In the end each member is as it was at its best.
+
+        Args:
+            dataset: The steps to learn from.
+        """
         training, held = self.split(dataset)
         for chunk in _chunks(training, CHUNK_ROWS):
             pairs = zip((self.inputs, self.targets), _examples(dataset, chunk), strict=True)

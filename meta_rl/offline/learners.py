@@ -61,7 +61,11 @@ class OfflineLearner:
 
     @torch.no_grad()
     def act(self, observations: Tensor) -> Tensor:
-        """[n, obs] -> [n, action], in the env's units."""
+        """The actor's actions in the env's units, [n, action].
+
+        Args:
+            observations: [n, obs].
+        """
         return self.centre + self.reach * self.actions(self.normalizer(observations))
 
     def noise(self, *shape: int) -> Tensor:
@@ -74,7 +78,11 @@ class OfflineLearner:
         return value
 
     def train(self, dataset: Dataset) -> Iterator[Row]:
-        """Yields now and then. Every learning rate falls linearly to zero over its phase."""
+        """Yields figures now and then. Every learning rate falls linearly to zero.
+
+        Args:
+            dataset: The steps to learn from.
+        """
         rows = np.flatnonzero(dataset.has_next | dataset.terminals)
         if not len(rows):
             raise UserError("the dataset has no whole transition")

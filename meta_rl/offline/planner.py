@@ -80,7 +80,11 @@ class ARCPlanner:
         self.reset()
 
     def reset(self, rng: np.random.Generator | None = None) -> None:
-        """Forgets the plan, and starts the noise afresh."""
+        """Forgets the plan, and starts the noise afresh.
+
+        Args:
+            rng: The generator of that noise. None always gives the same noise.
+        """
         self.plan: Tensor | None = None  # [horizon, action]
         self.rng = rng or stream(0)
 
@@ -89,7 +93,11 @@ class ARCPlanner:
 
     @torch.no_grad()
     def __call__(self, observation: np.ndarray) -> np.ndarray:
-        """The action to take now."""
+        """The action to take now.
+
+        Args:
+            observation: The env's present observation.
+        """
         state = _tensor(observation).flatten()
         plans = self.propose(state)
         plans = plans + self.sigma * self._noise(*plans.shape)

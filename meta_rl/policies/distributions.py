@@ -27,20 +27,30 @@ class Gaussian(NamedTuple):
         return self.mean + self.log_std.exp() * noise
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """The log of the density, [...].
+
+        Args:
+            actions: [..., action].
+        """
         z = (actions - self.mean) * (-self.log_std).exp()
         return -0.5 * ((z * z).sum(-1) + z.shape[-1] * math.log(2 * math.pi)) - self.log_std.sum(-1)
 
     def kl(self, new: Any) -> Tensor:
-        """KL(self ‖ new) = Σ ((μ − μ′)² + σ² − σ′²) / 2σ′² + ln σ′ − ln σ"""
+        """KL(self ‖ new) = Σ ((μ − μ′)² + σ² − σ′²) / 2σ′² + ln σ′ − ln σ
+
+        Args:
+            new: Another `Gaussian`.
+        """
         gap, spread = (self.mean - new.mean) * (-new.log_std).exp(), self.log_std - new.log_std
         return 0.5 * (gap * gap).sum(-1) + (0.5 * ((2 * spread).exp() - 1) - spread).sum(-1)
 
     def entropy(self) -> Tensor:
+        """The entropy, [...]."""
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
 
 
 class Categorical(NamedTuple):
-    """One choice among several.
+    """One choice among several. It has the methods of `Gaussian`.
 
     Args:
         logits: The choices' log-probabilities, [..., actions].

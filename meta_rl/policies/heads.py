@@ -40,14 +40,14 @@ class NetworkPolicy(Policy):
         hidden_sizes: The widths of the MLP's hidden layers.
         hidden_nonlinearity: What follows each hidden layer.
         output_nonlinearity: What follows the MLP's last layer, for continuous actions.
-        network: [A torch module](extending.md#a-network) in place of the MLP, as `module:Class`
-            or a class, or `cnn` for [pictures](envs.md#pictures). A policy that is made by hand
-            also takes an object.
+        network: [A torch module](how-to/network.md) in place of the MLP, as `module:Class` or a
+            class, or `cnn` for [pictures](reference/envs.md#pictures). A policy that is made by
+            hand also takes an object.
         network_args: The class is called as `Class(observation_shape, outputs, **network_args)`.
         observation_shape: The shape in which the module gets an observation. None is flat.
         context_size: The length of a parameter called `context`, which starts at zero and which
             the network gets after each flat observation. With `adapt_params=[context]` this is
-            [CAVIA](algorithms.md#a-context).
+            [CAVIA](methods/cavia.md).
     """
 
     @staticmethod

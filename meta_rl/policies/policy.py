@@ -102,7 +102,12 @@ class Policy(Portable):
         return self.head(params[:, : -self.context_size], torch.cat([inputs, repeated], -1))
 
     def head(self, params: Tensor, inputs: Tensor) -> Distribution:
-        """The same, from normalised observations."""
+        """The distribution of the actions, whose fields are [tasks, n, ...].
+
+        Args:
+            params: The flat parameters, [tasks or 1, params].
+            inputs: The normalised observations, [tasks, n, obs].
+        """
         raise NotImplementedError
 
     def bounded(self, drawn: Tensor) -> Tensor:
@@ -186,7 +191,12 @@ class Policy(Portable):
         return self.bounded(policy.sample(self.tensor(noise))).numpy(), infos
 
     def get_actions(self, observations: ArrayLike) -> tuple[Any, Any]:
-        """ProMP's interface: [n, obs] gives a dict of infos; [tasks, n, obs] a dict per action."""
+        """Draws actions on the policy's own scale, and gives their distribution beside them.
+
+        Args:
+            observations: [n, obs], for which the distribution is one dict of arrays; or [tasks, n,
+                obs], for which it is a dict for each action.
+        """
         batch = self.flat(observations)
         stacked = batch[None] if batch.ndim == 2 else batch
         noise = self.draw_noise(self.rng, *stacked.shape[:2])
@@ -199,6 +209,12 @@ class Policy(Portable):
         ]
 
     def get_action(self, observation: ArrayLike, task: int = 0) -> tuple[Any, Arrays]:
+        """Draws one action, and gives its distribution as a dict beside it.
+
+        Args:
+            observation: [obs].
+            task: Whose adapted parameters to use, if the policy has any.
+        """
         tasks = 1 if self.adapted is None else len(self.adapted)
         actions, infos = self.get_actions(np.tile(self.flat(observation), (tasks, 1, 1)))
         task = 0 if self.adapted is None else task
@@ -207,7 +223,14 @@ class Policy(Portable):
     def likelihood_ratio(
         self, obs: ArrayLike, actions: ArrayLike, agent_infos: Mapping[str, Any], task: int = 0
     ) -> np.ndarray:
-        """π(a|s) / π_old(a|s) on one task's flat arrays, with its adapted parameters if any."""
+        """π(a|s) / π_old(a|s) for n steps of one task, [n].
+
+        Args:
+            obs: [n, obs].
+            actions: [n, action].
+            agent_infos: The distribution π_old that they were drawn from, as a dict of arrays.
+            task: Whose adapted parameters to use, if the policy has any.
+        """
         params = self.params if self.adapted is None else self.adapted[task]
         new = self.distribution(params[None], self.tensor(self.flat(obs))[None])
         old = self.family(*(self.tensor(agent_infos[key]) for key in self.family._fields))
@@ -264,6 +287,7 @@ class Policy(Portable):
         return remembered.expand(tasks, slots, -1)
 
     def switch_to_pre_update(self) -> None:
+        """Forgets all adaptation."""
         self.adapted = None
 
     def of_task(self, task: int) -> Self:
@@ -280,10 +304,15 @@ class Policy(Portable):
         return OrderedDict((name, part.numpy().copy()) for name, part in parts.items())
 
     def get_param_values(self) -> OrderedDict[str, np.ndarray]:
+        """A copy of the parameters before adaptation, as an array for each name."""
         return self.unflatten(self.params)
 
     def set_param_values(self, values: Mapping[str, ArrayLike] | Sequence[ArrayLike]) -> None:
-        """Takes what `get_param_values` gives, or the arrays alone in that order."""
+        """Replaces the parameters, and forgets all adaptation.
+
+        Args:
+            values: What `get_param_values` gives, or the arrays alone in that order.
+        """
         if isinstance(values, Mapping):
             known = set(values) == set(self.shapes)
             values = [values[name] for name in (self.shapes if known else values)]

@@ -64,8 +64,8 @@ class RecurrentPolicy(Policy):
         hidden_sizes: The widths of the MLP's hidden layers.
         hidden_nonlinearity: What follows each hidden layer.
         memory_size: How many numbers the memory gives at each step: the width of the GRU.
-        memory: [A recurrent torch module](memory.md#your-own-memory) in place of the GRU, as
-            `module:Class` or a class, or [`fast-weights`](memory.md#fast-weights).
+        memory: [A recurrent torch module](how-to/network.md#a-memory) in place of the GRU, as
+            `module:Class` or a class, or [`fast-weights`](methods/rl2.md#fast-weights).
         memory_args: The class is called as `Class(inputs, memory_size, **memory_args)`.
         init_std: σ at the start.
         min_std: The floor under σ.

@@ -86,11 +86,19 @@ class Stage:
     context: Tensor | None = None
 
     def mean(self, values: Tensor) -> Tensor:
-        """⟨values⟩ over each task's real steps: [tasks, steps] -> [tasks]."""
+        """The mean over each task's steps, without their padding: [tasks].
+
+        Args:
+            values: [tasks, steps].
+        """
         return (values * self.batch.weights).sum(-1)
 
     def parameter(self, name: str) -> Tensor:
-        """One of the policy's parameters, [tasks, *shape]."""
+        """One of the policy's parameters, [tasks, *shape].
+
+        Args:
+            name: Its name, as in `policy.get_param_values()`.
+        """
         if name not in self.shapes:
             raise unknown("parameter", name, self.shapes)
         return unflatten(self.params, self.shapes)[name]

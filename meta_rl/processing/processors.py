@@ -75,6 +75,14 @@ class Processor:
         log: bool | str = False,
         log_prefix: str = "",
     ) -> Any:
+        """Adds returns and advantages to a batch, which an algorithm can then learn from.
+
+        Args:
+            paths: What the sampler's `obtain_samples` gave, `{task: [path dict]}`, or one task's
+                list of path dicts.
+            log: Whether to log the returns and other figures.
+            log_prefix: What to put before the names of those columns.
+        """
         episodes = Episodes.of(paths)
         samples = self.samples_type(episodes)
         figures = self.process(Shards.holding(samples))

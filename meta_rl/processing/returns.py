@@ -7,7 +7,12 @@ from meta_rl.data.episodes import Episodes
 
 
 def discount_cumsum(values: ArrayLike, discount: float) -> np.ndarray:
-    """y[t] = x[t] + discount · y[t + 1], along the first axis."""
+    """y[t] = x[t] + discount · y[t + 1], along the first axis.
+
+    Args:
+        values: x, [steps, ...].
+        discount: The factor for each step.
+    """
     sums = np.array(values, np.float64)
     for t in reversed(range(len(sums) - 1)):
         sums[t] += discount * sums[t + 1]

@@ -19,7 +19,7 @@ from meta_rl.reports import plots
 from meta_rl.reports.logs import (
     MINUTES,
     Curve,
-    Log,
+    RunLog,
     find_logs,
     finite_curve,
     grouped,
@@ -107,17 +107,21 @@ def plot_runs(
     return figure
 
 
-def _loaded(places: Sequence[Path], xs: list[str], columns: Sequence[str]) -> list[Log]:
+def _loaded(places: Sequence[Path], xs: list[str], columns: Sequence[str]) -> list[RunLog]:
     if not (logs := [log for log in find_logs(places) if log.names]):
         raise UserError("these runs have not logged a training iteration yet")
-    if missing := [name for name in (*xs, *columns) if not any(log.stages(name) for log in logs)]:
+    if missing := [
+        name for name in (*xs, *columns) if not any(log.column_names(name) for log in logs)
+    ]:
         raise unknown("column", missing[0], {name for log in logs for name in log.names})
-    if not columns and not any(log.stages("AverageReturn") for log in logs):
+    if not columns and not any(log.column_names("AverageReturn") for log in logs):
         raise UserError("these logs have no column of returns: name one with --column")
     for log in logs:
-        log.load([*xs, *(key for name in columns or ["AverageReturn"] for key in log.stages(name))])
+        log.load(
+            [*xs, *(key for name in columns or ["AverageReturn"] for key in log.column_names(name))]
+        )
     for x, name in itertools.product(xs, columns or ["AverageReturn"]):
-        if not any(log.curve(x, key) for log in logs for key in log.stages(name)):
+        if not any(log.curve(x, key) for log in logs for key in log.column_names(name)):
             raise UserError(f"no row of these logs has a number for both {x} and {name}")
     return logs
 
@@ -134,7 +138,7 @@ def _colours(count: int) -> list[Any]:
 class _Group:
     name: str
     colour: Any
-    logs: list[Log]
+    logs: list[RunLog]
 
 
 class _Row:
@@ -170,12 +174,12 @@ class _Row:
     ) -> None:
         axes = self._panel(xlabel, ylabel, log_x)
         for group in self.groups:
-            stages = [
-                [_smoothed(log.curve(x, key), smooth) for key in log.stages(column)] or [None]
+            steps = [
+                [_smoothed(log.curve(x, key), smooth) for key in log.column_names(column)] or [None]
                 for log in group.logs
             ]
-            self._draw(axes, group, [curves[-1] for curves in stages], f"numbers for {column}")
-            before = [curves[0] for curves in stages if len(curves) > 1]
+            self._draw(axes, group, [curves[-1] for curves in steps], f"numbers for {column}")
+            before = [curves[0] for curves in steps if len(curves) > 1]
             self._aside(axes, group, before, "before adaptation", BEFORE)
 
     def validation(self, xlabel: str) -> None:
@@ -249,7 +253,7 @@ def _by_step(returns: np.ndarray) -> Curve:
     return np.arange(returns.shape[1]), returns.mean(0)
 
 
-def _validation(log: Log, x: str) -> Curve | None:
+def _validation(log: RunLog, x: str) -> Curve | None:
     if not (path := log.folder / "validation.csv").is_file() or not (axis := log.curve("Itr", x)):
         return None
     found = read_columns(path, ["iteration", "return"])

@@ -37,7 +37,7 @@ def read_columns(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
 
 
 @dataclass
-class Log:
+class RunLog:
     """A run's settings, and those columns of its log that have been asked for."""
 
     path: Path
@@ -46,7 +46,7 @@ class Log:
     columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path) -> "Log":
+    def read(cls, path: Path) -> "RunLog":
         params, trained = path.with_name("params.json"), path.with_name("trained.json")
         values = config.read_file(params) if params.is_file() else {"path": str(path.parent)}
         if trained.is_file():  # an edit that training has not followed yet must not label it
@@ -67,7 +67,7 @@ class Log:
     def folder(self) -> Path:
         return self.path.parent
 
-    def stages(self, name: str) -> list[str]:
+    def column_names(self, name: str) -> list[str]:
         """That column, or else its columns from before adaptation to after it."""
         pattern = re.compile(r"(Step_\d+-|train-)" + re.escape(name))
         found = [name] if name in self.names else filter(pattern.fullmatch, self.names)
@@ -98,7 +98,7 @@ def finite_curve(x: np.ndarray | None, y: np.ndarray | None) -> Curve | None:
     return x[known], y[known]
 
 
-def find_logs(places: Sequence[Path], marker: str = "progress.csv") -> list[Log]:
+def find_logs(places: Sequence[Path], marker: str = "progress.csv") -> list[RunLog]:
     """One for each folder under `places` that holds the file `marker`, except offline runs."""
     paths: dict[Path, Path] = {}
     for place in places:
@@ -106,18 +106,18 @@ def find_logs(places: Sequence[Path], marker: str = "progress.csv") -> list[Log]
             raise UserError(f"there is no {marker} in {place}")
         found = found if place.is_file() else [path.with_name("progress.csv") for path in found]
         paths |= {path.resolve(): path for path in found}
-    return [log for log in map(Log.read, paths.values()) if "offline_algo" not in log.settings]
+    return [log for log in map(RunLog.read, paths.values()) if "offline_algo" not in log.settings]
 
 
 def grouped(
-    logs: Sequence[Log], ignored: Collection[str] = IGNORED | LENGTH_KEYS
-) -> dict[str, list[Log]]:
+    logs: Sequence[RunLog], ignored: Collection[str] = IGNORED | LENGTH_KEYS
+) -> dict[str, list[RunLog]]:
     """By a name with the fewest keys that tell the groups apart."""
     first = ["label", "algo", "method", "env"]
     keys = sorted({key for log in logs for key in log.settings} - {"seed", *first})
     keys = first + sorted(keys, key=lambda key: (key in ignored, key == "folder"))
 
-    def groups(by: list[str]) -> dict[str, list[Log]]:
+    def groups(by: list[str]) -> dict[str, list[RunLog]]:
         found = defaultdict(list)
         for log in logs:  # a key that is off equals one that an older run lacks
             values = [None if (v := log.settings.get(key)) is False else v for key in by]
@@ -129,7 +129,7 @@ def grouped(
         seed = ["seed"] if key in ignored else []  # these only part runs that share their seed
         if len(groups([*chosen, *seed, key])) > len(groups([*chosen, *seed])):
             chosen.append(key)
-    named: dict[str, list[Log]] = {}
+    named: dict[str, list[RunLog]] = {}
     for members in groups(chosen).values():
         settings = members[0].settings
         # A label needs only the keys that differ among the runs that share it.

@@ -19,7 +19,8 @@ STEPS = "Gradient steps on a test task"
 
 def env_title(settings: dict[str, Any]) -> str:
     """Returns under different physics do not compare, so they never share a panel."""
-    return str(settings.get("env", "")) + ", physics=fast" * (settings.get("physics") == "fast")
+    name = str(settings.get("env", ""))
+    return f"{name}, physics=fast" if settings.get("physics") == "fast" else name
 
 
 def plot_test(results: Results, title: str, folder: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from meta_rl.reports import plots
-from meta_rl.reports.logs import IGNORED, Log, find_logs, grouped, renamed
+from meta_rl.reports.logs import IGNORED, RunLog, find_logs, grouped, renamed
 from meta_rl.runs.run import Run
 from meta_rl.runs.testing import Plan, steps_are_episodes
 from meta_rl.support.errors import UserError, unknown
@@ -80,7 +80,7 @@ class Study:
             raise UserError("none of these runs has been trained yet")
         return rows
 
-    def _trained(self, log: Log) -> Run | None:
+    def _trained(self, log: RunLog) -> Run | None:
         run = self.opened(log.folder)
         for notice in run.experiment.notices:
             self.tell(f"{log.folder}: {notice}")

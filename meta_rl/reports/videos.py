@@ -44,13 +44,11 @@ def film(
     horizon, every = test.path_length, int(np.ceil(1 / MAX_FPS / scene.dt - 1e-6))
     if horizon // every * size**2 * 8 > MAX_BYTES:
         raise UserError(f"{horizon // every:,} frames at --size {size} are too many: lower it")
-    task, policy, adapted = test.tasks[-1], run.trainer.policy, test.scores()[1]
+    task, policy, adapted = test.tasks[-1], run.trainer.policy, test.scores(start=count - 1)[1]
     sides = {"before adaptation" if steps else run.experiment.settings["env"]: policy.of_task(0)}
     if steps:
         unit = "episode" if steps_are_episodes(run.experiment) else "step"
-        sides[f"after {steps} {unit}{'s' * (steps > 1)}"] = adapted.policy.of_task(
-            adapted.num_tasks - 1
-        )
+        sides[f"after {steps} {unit}{'s' if steps > 1 else ''}"] = adapted.policy.of_task(0)
     caption = _caption(task, count - 1)
     takes = [
         _take(run, scene, task, side, horizon, every, deterministic) for side in sides.values()

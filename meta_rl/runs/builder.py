@@ -37,7 +37,7 @@ class Builder:
 
     def __init__(self, config: Config, known: Iterable[str]) -> None:
         if strangers := [key for key in config.values if key not in known]:
-            raise unknown("key", strangers[0], known)
+            raise unknown("key", strangers[0], known, 3, "meta-rl list keys")
         self.notices, self.settings = list(config.notices), Values()
         self._config = config
         self._given = dict(config.values)

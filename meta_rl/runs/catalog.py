@@ -87,9 +87,8 @@ def algorithm_settings(name: str, env: Env, baseline: str | None = None) -> Valu
         users = [cls for cls in algorithm.__mro__ if not cls.__module__.startswith("meta_rl.")]
         inits = [vars(cls)["__init__"] for cls in users if "__init__" in vars(cls)]
         own = {key for init in inits for key in inspect.signature(init).parameters}
-        return {
-            k: v for k, v in settings.items() if k in META or k not in own
-        }  # their defaults win
+        # The defaults of a user's own constructor win.
+        return {k: v for k, v in settings.items() if k in META or k not in own}
     if has_tasks(env):
         return settings
     if not issubclass(algorithm, MAMLAlgo):

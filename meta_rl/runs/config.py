@@ -179,7 +179,7 @@ def _resolve(name: str, folder: Path, into: Config, depth: int = 0) -> None:
     elif path.suffix:
         raise UserError(f"there is no config file {path}")
     else:
-        raise unknown("preset", name, presets())
+        raise unknown("preset", name, presets(), listed_by="meta-rl list presets")
     if "base" in values:
         if not (base := values.pop("base")):
             raise UserError(f"{path}: base is empty; name a preset or a file, or leave it out")
@@ -196,3 +196,8 @@ def load(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Conf
     values = layered(below.values, overrides or {})
     homes = {key: folder for key, folder in below.homes.items() if key not in typed}
     return Config(values, typed, below.notices, below.from_presets - typed, homes)
+
+
+def short_name(source: str | Path) -> str:
+    """A preset's name, or a file's without its folder and suffix."""
+    return Path(source).stem if Path(source).suffix else str(source)

@@ -56,7 +56,7 @@ def make_env(
 
 
 def _maker(name: str, as_twin: bool) -> Maker:
-    families = {*meta_rl.envs.FAMILIES, *meta_rl.envs.OTHERS}
+    families = meta_rl.envs.NAMED
     if (family := name.removeprefix("meta_rl/").removesuffix("-v0")) in families:
         return functools.partial(meta_rl.envs.make_family, family)
     if as_twin and name in meta_rl.envs.TWINS:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import MultiBinary, MultiDiscrete
 
 from meta_rl.algos.method import Method
+from meta_rl.algos.protocols import INNER_KEYS
 from meta_rl.baselines.base import Baseline
 from meta_rl.baselines.linear import LinearFeatureBaseline
 from meta_rl.baselines.task_critic import TaskCritic
@@ -51,21 +52,23 @@ class RunKeys:
         env: One of our families, a Gymnasium id, `package:Name-v0`, `module:Class` or
             `module:function`.
         env_args: The arguments of its constructor.
-        wrappers: [Wrappers](envs.md#wrappers) to put around it.
-        randomize: [Rules](random-physics.md) for tasks that change its MuJoCo model.
-        physics: [`fast`](performance.md#fast-physics) changes the integrator of RK4 bodies.
-        observe_task: Whether the policy is [shown its task](evaluation.md#baselines).
-        algo: The algorithm: a [name](algorithms.md) or `module:Class`.
-        method: What a single-task `algo` [learns from](imitation.md), in place of the env's reward.
+        wrappers: [Wrappers](reference/envs.md#wrappers) to put around it.
+        randomize: [Rules](reference/randomize.md) for tasks that change its MuJoCo model.
+        physics: [`fast`](reference/performance.md#fast-physics) changes the integrator of RK4
+            bodies.
+        observe_task: Whether the policy is [shown its task](how-to/compare.md#the-baselines).
+        algo: The algorithm: a [name](which-method.md) or `module:Class`.
+        method: What a single-task `algo` [learns from](methods/gail.md), in place of the env's
+            reward.
         baseline: `LinearFeatureBaseline`, `LinearSketchBaseline` (the default beyond 400
             observations), `LinearTimeBaseline` (the default with DiCE), `ZeroBaseline`, the
             critic `MLPBaseline`, or `module:Class`.
         return_baseline: The baseline for the outer loss of `vpg-dice` and `trpo-dice`.
-        outer_critic: Whether the outer step takes its advantages from
-            [a critic](algorithms.md#a-critic-for-the-outer-step), in place of the `baseline`.
+        outer_critic: Whether the outer step takes its advantages from [a
+            critic](methods/inner-step.md#a-critic-for-the-outer-step), in place of the `baseline`.
         seed: The seed of every random stream.
         threads: How many cores to use. None is all of them. It does not change the result.
-        device: Where [the policy and its update](performance.md#gpu) are computed.
+        device: Where [the policy and its update](how-to/gpu.md) are computed.
         label: The run's name in tables and plots.
         test_episodes: The episodes of each task in a batch of a test. None takes
             `rollouts_per_meta_task`.
@@ -73,11 +76,12 @@ class RunKeys:
             those that it scores. A policy with memory plays them in turn. None adapts on the
             scored ones.
         test_path_length: The time limit in a test. None takes `max_path_length`.
-        eval_every: Every this many iterations, [validation tasks](evaluation.md#validation) are
-            scored. It does not change the training.
+        eval_every: Every this many iterations, [validation
+            tasks](how-to/held-out.md#validate-during-training) are scored. It does not change the
+            training.
         eval_tasks: How many validation tasks. None takes 20, or all of the env's own set.
         format_strs: Which logs to keep, of `stdout`, `log`, `csv`, `json`, `tensorboard` and
-            [your own](studies.md#your-own-log-writer) as `module:Class`.
+            [your own](how-to/logger.md) as `module:Class`.
         snapshot_mode: When to pickle a snapshot.
         snapshot_gap: The iterations between snapshots, in the `gap` modes.
     """
@@ -107,13 +111,16 @@ class RunKeys:
     snapshot_gap: Count = 1
 
 
-def all_keys() -> Parameters:
-    """The keys of every built-in part."""
+def all_parts() -> list[type]:
+    """The built-in classes whose arguments are keys."""
     parts = [*PARTS, WithOuterCritic, TaskCritic, *catalog.BASELINES.values()]
     for kind in (named.algorithm for named in catalog.ALGORITHMS.values()):
         parts += [part for part in (kind, kind.policy_class, kind.processor_class) if part]
-    parts += [part for method in catalog.METHODS.values() for part in (method, *method.parts)]
-    keys = {name: parameter for part in parts for name, parameter in keys_of(part).items()}
+    return parts + [part for method in catalog.METHODS.values() for part in (method, *method.parts)]
+
+
+def all_keys() -> Parameters:
+    keys = {name: parameter for part in all_parts() for name, parameter in keys_of(part).items()}
     return keys | keys_of(RunKeys, wiring=())
 
 
@@ -157,6 +164,7 @@ class Experiment(Builder):
         self.unfit |= set() if has_tasks(env) else {"train_tasks"}
         self.method = self.build(catalog.find_method(keys.method))
         self.unfit |= {*self.method.unfit_keys, *algorithm.unfit_keys}
+        self.unfit |= set(INNER_KEYS) if algorithm.single_task else set()
 
         env = self.method.env(self, WithTask(env) if keys.observe_task else env)
         if self._picture(env) and env.observation_space.dtype == np.uint8:
@@ -171,14 +179,11 @@ class Experiment(Builder):
             self._check_adaptation_trial()
         algo = self.build(algorithm, policy=policy)
         processor = self.method.processor(self, self._processor(algo, env), env)
-        if algo.single_task or algo.processor_class:
+        if "outer_critic" in self.unfit:
             del self.settings["outer_critic"]
         elif keys.outer_critic:
             critic = self.build(TaskCritic, policy=policy, env=env)
             processor = self.build(WithOuterCritic, processor=processor, critic=critic)
-        self.unfit |= (
-            {"num_inner_grad_steps"} if algo.single_task or algo.processor_class else set()
-        )
         trainer = self.build(
             Trainer, algo=algo, env=env, sampler=sampler, sample_processor=processor, policy=policy
         )
@@ -187,10 +192,9 @@ class Experiment(Builder):
             sampler.source.finite("validation")  # refuses an env whose sets have none
         if not trainer.ray_workers:
             del self.settings["ray_address"], self.settings["worker_threads"]
-        network = (
-            f" with network={self.settings['network']}" if self.settings.get("network") else ""
-        )
-        where = f"algo={keys.algo} on {keys.env}{network}"
+        where = f"algo={keys.algo} on {keys.env}"
+        if network := self.settings.get("network"):
+            where += f" with network={network}"
         self._drop_unused(where, **self.method.idle_keys(self.settings))
         if keys.algo in catalog.ALGORITHMS and not algo.single_task:
             self.notices += notices.misnomers(self.settings, published)

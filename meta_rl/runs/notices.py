@@ -53,10 +53,8 @@ def misnomers(settings: Values, published: Values) -> Iterator[str]:
 def early_decay(settings: Values, steps_per_iteration: int) -> Iterator[str]:
     """A preset's decay suits the preset's length."""
     lengths = settings["n_itr"], (settings["max_steps"] or 0) // steps_per_iteration
-    iterations, decay = (
-        min(filter(None, lengths), default=0),
-        settings.get("learning_rate_decay", 1),
-    )
+    iterations = min(filter(None, lengths), default=0)
+    decay = settings.get("learning_rate_decay", 1)
     if decay ** min(iterations, 10**9) < 0.01:
         yield (
             f"learning_rate_decay={decay} leaves under 1% of the rate before the end of "
@@ -70,13 +68,12 @@ def about_env(env: Env, settings: Values, from_presets: set[str]) -> Iterator[st
     if isinstance(inner := inner_env(env), Randomized):
         yield from inner.notices()
     missing = missing_task_methods(env)
+    borrowed = "max_path_length" in from_presets and "env" not in from_presets
     if len(missing) == 1 and not isinstance(env.unwrapped, Family):
         yield f"{name} lacks the method {missing[0]}, so it is trained as a single task"
     if env.spec and env.spec.max_episode_steps and length > env.spec.max_episode_steps:
         yield f"{name} ends its episodes after {own} steps, before max_path_length={length}"
-    elif own not in (None, length) and from_presets & {"max_path_length", "env"} == {
-        "max_path_length"
-    }:
+    elif own not in (None, length) and borrowed:
         yield (
             f"the preset's max_path_length={length} replaces the {own} steps of {name}; "
             "max_path_length=null keeps the env's"

@@ -44,7 +44,15 @@ class OfflineRun:
     def create(
         cls, dataset: str | Path, overrides: Mapping[str, Any], out: str | Path | None = None
     ) -> "OfflineRun":
-        """`overrides` may name a `base`. An `out` that holds the same models is used again."""
+        """A new offline run. Nothing is trained until you call `train`.
+
+        Args:
+            dataset: A `.npz` or `.hdf5` file, or a Minari folder.
+            overrides: Config keys. They must name the `env`, and may name a preset or file as
+                `base`.
+            out: The run folder. One that holds the same models is used again, and None makes a new
+                one in `data/runs`.
+        """
         keys = {**overrides, "dataset": str(dataset)}
         base = keys.pop("base", None)
         given = config.load(base, keys) if base else config.Config(keys, set(keys))
@@ -65,7 +73,13 @@ class OfflineRun:
 
     @classmethod
     def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "OfflineRun":
-        """The run with its finished stages, and perhaps with new planner settings."""
+        """The run with its finished stages, and perhaps with new planner settings.
+
+        Args:
+            folder: The run folder.
+            overrides: New values for the planner's keys, the numbers of episodes, `threads` or
+                `dataset`.
+        """
         folders.check_changes(overrides, RESUME_KEYS)
         experiment = OfflineExperiment(folders.stored_config(Path(folder), overrides))
         experiment.notices += folders.version_notices(Path(folder))
@@ -95,13 +109,19 @@ class OfflineRun:
         episodes = search.episodes_needed(len(grid), settings["search_episodes"])
         episodes += settings["eval_episodes"]
         minutes = episodes * settings["max_path_length"] * decision / 60
+        noun = "settings" if len(grid) > 1 else "setting"
         return (
-            f"{len(grid):,} planner setting{'s' * (len(grid) > 1)}: {episodes:,} episodes at "
+            f"{len(grid):,} planner {noun}: {episodes:,} episodes at "
             f"{1000 * decision:.1f} ms a step, up to {minutes:,.1f} core-minutes beside training"
         )
 
     def train(self, report: Report = lambda name, figures: None) -> Values:
-        """Does whatever is left to do. Returns what `results.json` holds."""
+        """Does whatever is left to do. Returns what `results.json` holds.
+
+        Args:
+            report: A function that is called now and then, with a stage's name and a dict of its
+                figures.
+        """
         with locked(self.folder), serial_kernels():
             write_text(self.folder / "params.json", self.experiment.to_json())
             with self.experiment.runtime.active(), logger.Log(self.folder, ["log"]).receiving():
@@ -133,7 +153,12 @@ class OfflineRun:
     def controller(
         self, player: str | Values, rng: np.random.Generator | None = None
     ) -> Controller:
-        """For one episode: "actor", "cloning", or the planner with these settings."""
+        """A function from an observation to its action, for one episode.
+
+        Args:
+            player: `"actor"`, `"cloning"`, or a dict of the planner's settings.
+            rng: The generator of the planner's noise. None always gives the same noise.
+        """
         if isinstance(player, str):
             act = self.experiment.stages[player].act
             return lambda state: act(torch.tensor(state[None], dtype=torch.float32))[0].numpy()

@@ -29,6 +29,7 @@ from meta_rl.support.seeding import own_seed
 
 MAX_SETTINGS = 10_000
 ACTORS = {"crr": CRR, "plas": PLAS}
+PARTS = Ensemble, BehaviourCloning, CRR, PLAS, ARCPlanner
 PLANNER_KEYS = keys_of(ARCPlanner)
 _lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
@@ -41,7 +42,7 @@ class OfflineKeys:
         dataset: The command's first argument. `resume` takes it if the file has moved.
         env: A Gymnasium id, one of our families or `module:Class`.
         env_args: The arguments of its constructor.
-        wrappers: [Wrappers](envs.md#wrappers) to put around it.
+        wrappers: [Wrappers](reference/envs.md#wrappers) to put around it.
         offline_algo: How the actor and the critics are trained.
         seed: The seed of every random stream.
         threads: How many cores to use. None is all of them. It does not change the result.
@@ -65,8 +66,7 @@ class OfflineKeys:
 
 
 def all_keys() -> Parameters:
-    parts = Ensemble, BehaviourCloning, CRR, PLAS, ARCPlanner
-    keys = {name: parameter for part in parts for name, parameter in keys_of(part).items()}
+    keys = {name: parameter for part in PARTS for name, parameter in keys_of(part).items()}
     return keys | keys_of(OfflineKeys, wiring=())
 
 
@@ -133,9 +133,8 @@ class OfflineExperiment(Builder):
                 f"{count:,} planner settings are too many: the limit is {MAX_SETTINGS:,}"
             )
         self.settings |= {key: axis if len(axis) > 1 else axis[0] for key, axis in axes.items()}
-        self.planner(
-            {key: max(axis) for key, axis in axes.items()}
-        )  # refuses one that is too large
+        largest = {key: max(axis) for key, axis in axes.items()}
+        self.planner(largest)  # refuses one that is too large
         return [
             dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())
         ]

@@ -59,9 +59,8 @@ class Results:
         if (folder / FILES[0]).exists() and stored_settings(folder) != self.settings:
             _set_aside(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "settings.json").unlink(
-            missing_ok=True
-        )  # it comes last, and vouches for the rest
+        # The settings come last, and vouch for the rest.
+        (folder / "settings.json").unlink(missing_ok=True)
         rows = [
             {"task": task, "step": step}
             | {key: _cell(values[task, step]) for key, values in self.table.items()}

@@ -60,8 +60,8 @@ class Run:
             overrides: Config keys that replace the source's.
             out: An empty or new folder. None makes one in `data/runs`.
         """
-        name = Path(source).stem if Path(source).suffix else str(source)
-        return cls.start(Experiment(config.load(source, overrides), find_dataset), out, name)
+        experiment = Experiment(config.load(source, overrides), find_dataset)
+        return cls.start(experiment, out, config.short_name(source))
 
     @classmethod
     def start(cls, experiment: Experiment, out: str | Path | None, name: str = "run") -> "Run":
@@ -115,6 +115,12 @@ class Run:
 
     @classmethod
     def resume(cls, folder: str | Path, overrides: Mapping[str, Any] | None = None) -> "Run":
+        """A run that is ready to go on from its last checkpoint, once you call `train`.
+
+        Args:
+            folder: The run folder.
+            overrides: New values for `n_itr`, `max_steps`, and the keys that say where it runs.
+        """
         folders.check_changes(overrides, RESUME_KEYS)
         run = cls._load(Path(folder), overrides)
         run.experiment.check_extras()
@@ -122,14 +128,19 @@ class Run:
         return run
 
     def train(self, callback: Callable[[Row], None] | None = None) -> None:
-        """Trains to the end. `callback` gets each row of the log, once it is on disk."""
+        """Trains to the end.
+
+        Args:
+            callback: A function that gets each iteration's row of the log, as a dict, once that
+                iteration is on disk.
+        """
         with contextlib.closing(self.iterations()) as rows:
             for row in rows:
                 if callback:
                     callback(row)
 
     def iterations(self) -> Generator[Row, None, None]:
-        """The same loop, for a caller who wants to hold it."""
+        """Trains as `train` does, and yields each row of the log to your own loop."""
         settings = self.experiment.settings
         options = settings["format_strs"], settings["snapshot_mode"], settings["snapshot_gap"]
         with locked(self.folder):
@@ -181,13 +192,25 @@ class Run:
         return self.folder / ("test" if now == then else f"test-{now}")
 
     def collect(self, episodes: int, deterministic: bool = False) -> Dataset:
-        """Fresh episodes of the policy, with no adaptation."""
+        """A dataset of fresh episodes of the policy, with no adaptation.
+
+        Args:
+            episodes: How many episodes to play, each on a task of its own.
+            deterministic: Whether to take the most likely actions.
+        """
         with self.trainer.runtime.active("collect"):
             return record(self.trained.sampler, episodes, deterministic)
 
     def tester(
         self, steps: int, inner_lr: Rates | None = None, deterministic: bool = False
     ) -> Tester:
+        """A `Tester` of this run's parts, for scripts in ProMP's style. `test` does more.
+
+        Args:
+            steps: The number of inner steps.
+            inner_lr: A rate for each step, the last repeating. None keeps the trained one.
+            deterministic: Whether to score mean actions.
+        """
         trainer = self.trained
         parts = trainer.algo, trainer.env, trainer.sampler, trainer.processor, trainer.policy
         tester = Tester(*parts, n_itr=steps + 1, inner_lr=inner_lr, deterministic=deterministic)

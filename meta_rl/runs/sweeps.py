@@ -41,10 +41,6 @@ def _text(value: Any) -> str:
     return "+".join(map(_text, value)) if isinstance(value, list) else str(value)
 
 
-def _label(source: str | Path) -> str:
-    return Path(source).stem if Path(source).suffix else str(source)
-
-
 def _as_choices(values: Any) -> Any:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         return [values]
@@ -80,7 +76,7 @@ class Sweep:
     ) -> None:
         choices = {key: _as_choices(values) for key, values in choices.items()}
         sources = [source] if isinstance(source, str | Path) else list(source)
-        self.sources = {_label(each): each for each in sources}
+        self.sources = {config.short_name(each): each for each in sources}
         if len(self.sources) < len(sources) or PRESET in choices:
             raise UserError("name each preset or file once, in the first argument")
         choices = choices if len(sources) == 1 else {PRESET: list(self.sources)} | choices
@@ -198,7 +194,12 @@ class Sweep:
     def run(
         self, ray: str | None = None, report: Callable[[str, str | None], None] = lambda *_: None
     ) -> list[Row]:
-        """Trains what is unfinished. Returns a row for each run, also written to `sweep.csv`."""
+        """Trains what is unfinished. Returns a row for each run, also written to `sweep.csv`.
+
+        Args:
+            ray: A Ray cluster's `HOST:PORT`, or `local`. None trains on this machine without Ray.
+            report: A function that is called as each run ends, with its name and its error or None.
+        """
         self.out.mkdir(parents=True, exist_ok=True)
         work, failed = (list(self.unfinished), self._prepare, self.threads), set()
         if ray and self.unfinished:
@@ -226,7 +227,6 @@ class Sweep:
             row["steps"] = int(float(figures["n_timesteps"]))
             for key, value in figures.items():
                 if key.endswith("-AverageReturn") and value:
-                    row[key.removesuffix("-AverageReturn").replace("Step_", "return ")] = float(
-                        value
-                    )
+                    heading = key.removesuffix("-AverageReturn").replace("Step_", "return ")
+                    row[heading] = float(value)
         return row

@@ -205,21 +205,21 @@ class Test:
 
     def _sampler(self, count: int) -> MAMLSampler:
         purpose = "validation" if self.plan.split == "validation" else "test"
-        sampler, settings = (
-            self.trainer.sampler.for_purpose(purpose, count),
-            self.experiment.settings,
-        )
+        sampler = self.trainer.sampler.for_purpose(purpose, count)
+        settings = self.experiment.settings
         sampler.stated_path_length = self.path_length
         if episodes := settings["test_episodes"]:
             sampler.rollouts_per_meta_task = episodes
             sampler.envs_per_task = min(settings["envs_per_task"] or episodes, episodes)
         return sampler
 
-    def scores(self, wrong_tasks: list[Any] | None = None) -> tuple[list[Arrays], MAMLSampler]:
-        """Each step's figures, [tasks] each, and the sampler of the last tasks, as they adapted."""
+    def scores(
+        self, wrong_tasks: list[Any] | None = None, start: int = 0
+    ) -> tuple[list[Arrays], MAMLSampler]:
+        """Each step's figures for the tasks from `start` on, and the last ones' adapted sampler."""
         trainer, plan, blocks = self.trainer, self.plan, []
         learner = trainer.algo.learner(trainer.sampler, trainer.processor, 0)
-        for first in range(0, len(self.tasks), size := self._block(len(self.tasks))):
+        for first in range(start, len(self.tasks), size := self._block(len(self.tasks))):
             tasks = self.tasks[first : first + size]
             sampler, wrong = self._sampler(len(tasks)), wrong_tasks and wrong_tasks[first:][:size]
             sampler.policy, sampler.first_task = learner.actor(trainer.policy), first

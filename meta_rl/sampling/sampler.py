@@ -61,8 +61,8 @@ class MAMLSampler:
             ends and carrying an open one over. None takes whole episodes.
         train_tasks: Train on a fixed pool of this many tasks. None draws new ones each iteration,
             or takes all of the env's own training set.
-        trial_episodes: How many episodes of one task a policy with [memory](memory.md) plays in
-            turn before it forgets them.
+        trial_episodes: How many episodes of one task a policy with [memory](methods/rl2.md) plays
+            in turn before it forgets them.
     """
 
     trial_episodes = 1
@@ -161,10 +161,8 @@ class MAMLSampler:
     def check_size(self) -> None:
         if isinstance(family := self.env.unwrapped, Family):
             family.check_horizon(self.max_path_length)
-        slots, remembered = (
-            self.num_tasks * self.rollouts_per_meta_task,
-            _memory_outputs(self.policy),
-        )
+        slots = self.num_tasks * self.rollouts_per_meta_task
+        remembered = _memory_outputs(self.policy)
         if remembered and self.schedule.steps > MAX_TRIAL_STEPS:
             raise UserError(
                 f"a trial of trial_episodes={self.trial_episodes:,} × max_path_length="
@@ -202,16 +200,28 @@ class MAMLSampler:
         return self._source
 
     def update_tasks(self) -> None:
+        """Begins the next iteration, on new training tasks."""
         self.set_tasks(self.draw_tasks(self.itr + 1))
 
     def set_tasks(self, tasks: Sequence[Any], itr: int | None = None) -> None:
-        """Begins the next iteration, or iteration `itr`, on these tasks."""
+        """Begins an iteration on these tasks.
+
+        Args:
+            tasks: A list of `meta_batch_size` tasks.
+            itr: The iteration's number, which decides its start states and noise. None is the next.
+        """
         if len(tasks) != self.num_tasks:
             raise UserError(f"expected {self.num_tasks} tasks, got {len(tasks)}")
         self.tasks, self.itr, self.batches = list(tasks), self.itr + 1 if itr is None else itr, 0
         self.envs.set_tasks(self.tasks)
 
     def obtain_samples(self, log: bool = False, log_prefix: str = "") -> Episodes:
+        """One batch of `Episodes` on the present tasks, with the policy as it has adapted.
+
+        Args:
+            log: Whether to log the time that the policy and the env took.
+            log_prefix: What to put before the names of those columns.
+        """
         if self.tasks is None:
             self.update_tasks()
         key = (self.seed, self.purpose, self.itr, self.batches)

@@ -90,9 +90,7 @@ class FixedSteps:
             totals[:] = carry["earned"], carry["returns"], carry["lengths"]
             if "envs" in carry:
                 envs.set_state(carry["envs"])
-        successes = np.zeros(
-            (len(slots), 2), bool
-        )  # in the open episode, and in the latest whole one
+        successes = np.zeros((len(slots), 2), bool)  # in the open episode, and the last whole one
         successes |= carry.get("successes", False) if carry else False
         judged = "successes" in (carry or {})
         earned, returns, lengths = totals  # so far; and of each slot's latest whole episode

@@ -58,9 +58,8 @@ def batched_family(env: Env) -> Family | Randomized | None:
 def check_task(env: Env, task: Any) -> None:
     """Refuses a task that does not suit the env, if it is one of ours."""
     inner = inner_env(env)
-    if isinstance(
-        judge := inner if isinstance(inner, Randomized) else env.unwrapped, Family | Randomized
-    ):
+    judge = inner if isinstance(inner, Randomized) else env.unwrapped
+    if isinstance(judge, Family | Randomized):
         judge.check_task(task)
 
 

@@ -20,7 +20,7 @@ from meta_rl.sim.batches import inner_env
 from meta_rl.sim.copies import copier
 from meta_rl.sim.looping import LoopBatch
 from meta_rl.sim.protocol import draw_tasks
-from meta_rl.sim.trials import same
+from meta_rl.sim.rehearsal import same
 from meta_rl.support.errors import EnvError, UserError
 from meta_rl.support.seeding import seeded_globals, stream
 
@@ -36,7 +36,8 @@ def check_env(env: Env, steps: int = 100) -> None:
         steps: The most steps in each of those episodes.
     """
     space_sizes(env)
-    if missing := missing_task_methods(env) + ["get_task"] * (not has_method(env, "get_task")):
+    missing = missing_task_methods(env) + ([] if has_method(env, "get_task") else ["get_task"])
+    if missing:
         raise UserError(f"{env_name(env)} lacks the method {' and '.join(missing)}")
     copier(inner_env(env))
     try:

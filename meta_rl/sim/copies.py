@@ -23,7 +23,7 @@ from gymnasium.utils import EzPickle
 from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks
 from meta_rl.sim.protocol import draw_tasks
 from meta_rl.sim.recipes import Recipe
-from meta_rl.sim.trials import OldGym, same, settings, trial
+from meta_rl.sim.rehearsal import OldGym, rehearse, same, settings
 from meta_rl.support.errors import UserError
 from meta_rl.support.seeding import preserved_globals, stream
 
@@ -132,7 +132,7 @@ def _repeats(env: Env, recipe: Recipe, tasks: list[Any], together: bool) -> bool
     """Whether the recipe gives this env each time. The env itself is left alone."""
     with contextlib.closing(recipe()) as fresh:
         drawn = _differences(settings(fresh, but=str), settings(env, but=str))  # text may be a path
-        alike = same(list(trial(fresh, tasks[0])), _tried(recipe, tasks, together))
+        alike = same(list(rehearse(fresh, tasks[0])), _tried(recipe, tasks, together))
     if drawn and not alike:
         warnings.warn(
             f"the constructor of {env_name(env)} gives another {drawn[0]} each time, so resume and "
@@ -143,13 +143,13 @@ def _repeats(env: Env, recipe: Recipe, tasks: list[Any], together: bool) -> bool
 
 
 def _like_the_env(env: Env, tried: dict[Way, list[Any]], task: Any, edited: bool) -> Way:
-    """The first way whose trial is the env's own."""
+    """The first way whose rehearsal is the env's own."""
     with _task_kept(env):
-        own = list(trial(env, task))
+        own = list(rehearse(env, task))
         for way, played in tried.items():
             if same(played, own) and not (way == "deepcopy" and _loses_edits(env, task)):
                 return way
-        if not same(own, list(trial(env, task))):  # it ignores seeds, so nothing can be told
+        if not same(own, list(rehearse(env, task))):  # it ignores seeds, so nothing can be told
             return next(iter(tried)) if edited or "recipe" not in tried else "recipe"
     remedy = "Keep each copy's state in its own attributes" if "recipe" in tried else REMEDY
     raise UserError(
@@ -160,9 +160,9 @@ def _like_the_env(env: Env, tried: dict[Way, list[Any]], task: Any, edited: bool
 
 
 def _loses_edits(env: Env, task: Any) -> bool:
-    """For an env that has just played the trial. An edit may count only later in an episode."""
+    """For an env that has just played the rehearsal. An edit may count only later in an episode."""
     with contextlib.closing(copy.deepcopy(env)) as other:
-        list(trial(other, task))
+        list(rehearse(other, task))
         ours, theirs = (settings(each, but=int) for each in (env, other))  # those may be counters
     return any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys())
 
@@ -183,12 +183,12 @@ def _two_tasks(env: Env) -> list[Any]:
 
 
 def _tried(make: Callable[[], Env], tasks: list[Any], together: bool) -> list[Any]:
-    """One copy's trial, while another plays other seeds in between its steps."""
+    """One copy's rehearsal, while another plays other seeds in between its steps."""
     with contextlib.ExitStack() as stack:
         copies = [stack.enter_context(contextlib.closing(make())) for _ in range(1 + together)]
-        other = trial(copies[1], tasks[1], seed=7) if together else iter(())
+        other = rehearse(copies[1], tasks[1], seed=7) if together else iter(())
         played = []
-        for step in trial(copies[0], tasks[0]):
+        for step in rehearse(copies[0], tasks[0]):
             played.append(step)
             next(other, None)
         return played

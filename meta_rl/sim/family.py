@@ -37,11 +37,20 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         raise NotImplementedError
 
     def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        """n start states, [n, state]."""
+        """The start states of n episodes, [n, state].
+
+        Args:
+            rng: The NumPy generator to draw from.
+            n: How many to draw.
+        """
         raise NotImplementedError
 
     def diagnostics(self, episodes: Episodes) -> Arrays:
-        """Figures for the log, one for each episode."""
+        """Figures for the log: a dict of arrays with one number for each episode.
+
+        Args:
+            episodes: The `Episodes` of a batch.
+        """
         return {}
 
     def measure(self, episodes: Episodes) -> Arrays:
@@ -56,12 +65,18 @@ class Family(Portable, gymnasium.Env[Any, Any]):
         logger.log_figures(self.figures(Episodes.of(paths)), prefix)
 
     def set_task(self, task: Any) -> None:
+        """Sets the task that `reset` and `step` play.
+
+        Args:
+            task: A value like those that `sample_tasks` gives.
+        """
         self.check_task(task)
         self._task, self._task_is_given = copy.deepcopy(task), True
         if "_single" in vars(self):
             self._single.set_tasks([task])
 
     def get_task(self) -> Any:
+        """The present task. If none has been set, one is drawn."""
         if self._task is None and has_tasks(self):
             self._task = self._any_task()
         return copy.deepcopy(self._task)
@@ -186,24 +201,54 @@ class FamilyBatch(EnvBatch):
 
 
 class TaskFamily(Family):
-    """A family in NumPy. Give it the two spaces, `sample_tasks`, `start` and `transition`."""
+    """A family of tasks in NumPy, written over a batch of states. It is also a Gymnasium env.
+
+    A subclass writes `start`, `transition` and `sample_tasks(n)`, which returns a list of n tasks.
+    A task is a number, an array, or a dict of them.
+
+    Attributes:
+        observation_space: A Gymnasium space.
+        action_space: A Gymnasium space.
+        horizon: The default `max_path_length`.
+    """
 
     def noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        """[n, noise]: the chance in n steps, for `transition`."""
+        """The random numbers that n steps of `transition` need, [n, noise]. By default none.
+
+        Args:
+            rng: The NumPy generator to draw from.
+            n: The number of steps.
+        """
         return np.zeros((n, 0))
 
     def observe(self, state: np.ndarray) -> np.ndarray:
-        """[n, state] -> [n, obs], or for pictures [n, *shape]"""
+        """What the policy sees, [n, obs], or for pictures [n, *shape]. By default the state.
+
+        Args:
+            state: [n, state].
+        """
         return state
 
     def transition(
         self, state: np.ndarray, action: np.ndarray, task: Any, noise: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, Any]:
-        """The next state [n, state], the reward [n], and whether it terminated ([n] or False)."""
+        """The next state [n, state], the reward [n], and whether it terminated ([n] or False).
+
+        Args:
+            state: The states before the step, [n, state].
+            action: The env's own actions: [n, action], or [n] for a `Discrete` space.
+            task: Each copy's task: an array [n, ...], or a dict of such arrays.
+            noise: What `noise` drew for this step, [n, noise].
+        """
         raise NotImplementedError
 
     def succeeded(self, state: np.ndarray, task: Any) -> np.ndarray | None:
-        """[n] of bool: whether these states solve their tasks. None if there is no such thing."""
+        """[n] of bool: whether these states solve their tasks. None if there is no such thing.
+
+        Args:
+            state: The states after a step, [n, state].
+            task: Each copy's task: an array [n, ...], or a dict of such arrays.
+        """
         return None
 
     @property

@@ -35,17 +35,33 @@ ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
 
 class MujocoFamily(Family):
-    """Name a model, then write `reward_terms`, and whichever other methods differ."""
+    """A family of tasks on a MuJoCo model, simulated as a batch. It is also a Gymnasium env.
 
-    model_file: str | Path  # an MJCF file; Gymnasium's are in ASSETS
+    A subclass names its `model_file`, and writes `reward_terms` and `sample_tasks(n)`, which
+    returns a list of n tasks. The other methods have defaults.
+
+    Attributes:
+        model_file: The path of an MJCF file.
+        horizon: The default `max_path_length`.
+        frame_skip: MuJoCo's steps for each action. The default is 5.
+        timestep: The length of one of those in seconds. None keeps the file's.
+        integrator: An `mjtIntegrator`. None keeps the file's.
+        reset_noise: The size of the uniform noise on each start. The default is 0.1.
+        keyframe: The keyframe that episodes start from. None takes `home`, if the model has it.
+        published_starts: Whether starts ignore keyframes, joint limits and quaternions' norms.
+        contact_forces: Whether `sim.cfrc_ext` is computed even if it is never read.
+        max_speed: A joint that moves faster than this has diverged.
+    """
+
+    model_file: str | Path  # Gymnasium's are in ASSETS
     frame_skip = 5
-    timestep: float | None = None  # None keeps the file's
-    integrator: mujoco.mjtIntegrator | None = None  # None keeps the file's
+    timestep: float | None = None
+    integrator: mujoco.mjtIntegrator | None = None
     reset_noise = 0.1
-    keyframe: str | None = None  # where episodes start; None takes `home`, if the model has it
-    published_starts = False  # whether starts ignore keyframes, joint limits and quaternions' norms
-    contact_forces = False  # whether `sim.cfrc_ext` is computed even if it is never read
-    max_speed = 1e4  # a joint faster than this has diverged
+    keyframe: str | None = None
+    published_starts = False
+    contact_forces = False
+    max_speed = 1e4
     fast_physics = False  # see `use_fast_physics`
     metadata = {"render_modes": ["rgb_array"]}
     _variation: Variation | None = None
@@ -231,7 +247,12 @@ class MujocoFamily(Family):
         return names.index(name) if name in names else -1
 
     def start(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        """[n, nq + nv]"""
+        """The `qpos` and `qvel` with which n episodes start, [n, nq + nv].
+
+        Args:
+            rng: The NumPy generator to draw from.
+            n: How many to draw.
+        """
         model, key = self.model, self.start_key
         poses = rng.uniform(-self.reset_noise, self.reset_noise, (n, model.nq))
         poses += model.qpos0 if key < 0 else model.key_qpos[key]
@@ -242,41 +263,84 @@ class MujocoFamily(Family):
         return rng.uniform(-self.reset_noise, self.reset_noise, (n, self.model.nv))
 
     def observe(self, sim: Sims) -> np.ndarray:
-        """[n, obs]"""
+        """What the policy sees, [n, obs]. By default `qpos` and `qvel`.
+
+        Args:
+            sim: The n simulations, as in `reward_terms`.
+        """
         return np.hstack([sim.qpos, sim.qvel])
 
     def position(self, sim: Sims) -> np.ndarray:
-        """[n, 1] or [n, 2]: where the body is on the ground. Its velocity is measured on this."""
+        """Where the body is on the ground, [n, 1] or [n, 2]. By default its first coordinate.
+
+        Args:
+            sim: The n simulations, as in `reward_terms`.
+        """
         return sim.qpos[:, :1]
 
     def reward_terms(
         self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
     ) -> Arrays:
-        """Named [n] arrays. The reward is their sum, and each is logged."""
+        """A dict of arrays [n]. The reward is their sum, and each is logged under its name.
+
+        Args:
+            sim: The n simulations. Each field of MuJoCo's `MjData` is an attribute [n, ...], such
+                as `sim.qpos`, and `sim.task` is their tasks.
+            velocity: The change of `position` over this step, divided by its duration.
+            action: The controls, [n, actuators].
+            task: Each copy's task: an array [n, ...], or a dict of such arrays.
+        """
         raise NotImplementedError
 
     def terminated(self, sim: Sims) -> Any:
-        """[n] or False"""
+        """Whose episodes have ended, [n] of bool. By default False, for none.
+
+        Args:
+            sim: The n simulations, as in `reward_terms`.
+        """
         return False
 
     def succeeded(self, sim: Sims, task: Any) -> np.ndarray | None:
-        """[n] of bool: whether these bodies solve their tasks. None if there is no such thing."""
+        """[n] of bool: whether these bodies solve their tasks. None if there is no such thing.
+
+        Args:
+            sim: The n simulations, as in `reward_terms`.
+            task: Each copy's task: an array [n, ...], or a dict of such arrays.
+        """
         return None
 
     def model_fields(self, task: Any) -> Arrays:
-        """The MjModel fields that the tasks set, each [n, ...]."""
+        """The fields of `MjModel` that the tasks set: a dict of arrays [n, ...].
+
+        Args:
+            task: Each copy's task: an array [n, ...], or a dict of such arrays.
+        """
         return {}
 
     def measures(self, sim: Sims, task: Any) -> Arrays:
-        """Named [n] arrays, such as the distance to a goal. Each episode's last value is logged."""
+        """Named [n] arrays, such as the distance to a goal. Each episode's last value is logged.
+
+        Args:
+            sim: The n simulations, as in `reward_terms`.
+            task: Each copy's task: an array [n, ...], or a dict of such arrays.
+        """
         return {}
 
     def goal_place(self, task: Any) -> np.ndarray | None:
-        """[3]: where pictures mark this one task's goal. None marks nothing."""
+        """Where videos mark the goal, [3]. None marks nothing.
+
+        Args:
+            task: One task.
+        """
         return None
 
     def paint(self, model: mujoco.MjModel, task: Any) -> None:
-        """Changes the copy of the model that pictures are taken of, to show this one task."""
+        """Changes how the body looks in videos.
+
+        Args:
+            model: A copy of the `MjModel`, to be edited in place.
+            task: One task.
+        """
 
     def measure(self, episodes: Episodes) -> Arrays:
         # An override of `step`, or a wrapper, may have dropped the infos.

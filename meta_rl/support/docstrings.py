@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 C = TypeVar("C", bound=type)
 
 
-def meanings(thing: Any) -> dict[str, str]:
-    """What the docstring of a class or function says of each argument."""
-    section = inspect.cleandoc(thing.__doc__ or "").partition("\nArgs:\n")[2].partition("\n\n")[0]
+def meanings(thing: Any, title: str = "Args") -> dict[str, str]:
+    """What the docstring of a class or function says of each argument, or attribute."""
+    docstring = inspect.cleandoc(thing.__doc__ or "")
+    section = docstring.partition(f"\n{title}:\n")[2].partition("\n\n")[0]
     entries = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", section, re.MULTILINE)
     return {name: " ".join(text.split()) for name, text in entries}
 

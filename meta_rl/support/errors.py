@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
+MAX_LISTED = 20  # choices in one message
+
 
 class UserError(ValueError):
     """A mistake in what the user asked for. The message names the cause."""
@@ -25,12 +27,24 @@ class WorkerLost(EnvError):
     """A remote shard died, and its samples with it. A fresh one has taken its place."""
 
 
-def unknown(kind: str, name: object, choices: Iterable[str], nearest: int = 1) -> UserError:
-    """The error for a name that is not among `choices`, with so many of the nearest ones."""
-    options = sorted(choices)
-    if found := difflib.get_close_matches(str(name), options, n=nearest):
-        return UserError(f"unknown {kind} {name!r}; did you mean {' or '.join(map(repr, found))}?")
-    return UserError(f"unknown {kind} {name!r}; choose from {', '.join(options)}")
+def unknown(
+    kind: str, name: object, choices: Iterable[str], nearest: int = 1, listed_by: str = ""
+) -> UserError:
+    """The error for a name that is not among `choices`.
+
+    It offers up to `nearest` close ones, or else all if they are few. `listed_by` is a command
+    that shows them all.
+    """
+    options, pointer = sorted(choices), f" `{listed_by}` shows them all" if listed_by else ""
+    found = difflib.get_close_matches(str(name), options, n=nearest)
+    if not found and len(options) <= MAX_LISTED:
+        return UserError(f"unknown {kind} {name!r}; choose from {', '.join(options)}")
+    if found:
+        offer = f"did you mean {' or '.join(map(repr, found))}?"
+    else:
+        found = difflib.get_close_matches(str(name), options, n=3, cutoff=0)
+        offer = f"the nearest of {len(options)} are {', '.join(map(repr, found))}."
+    return UserError(f"unknown {kind} {name!r}; {offer}{pointer}")
 
 
 def import_extra(module: str, extra: str) -> Any:

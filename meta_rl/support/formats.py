@@ -29,7 +29,11 @@ class Format:
         self.folder = folder
 
     def write(self, row: Row) -> None:
-        """Adds one row: a dict from column to value, with the env steps as `n_timesteps`."""
+        """Adds one row.
+
+        Args:
+            row: A dict from each column to its value, with the env steps as `n_timesteps`.
+        """
 
     def count(self) -> int:
         """How many rows there are, where the format can tell."""

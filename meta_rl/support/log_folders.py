@@ -13,7 +13,8 @@ from meta_rl.support.errors import UserError
 from meta_rl.support.files import locked
 from meta_rl.support.logger import Log
 
-RUN_FILES = ("progress.csv", "progress.json", "log.txt", "params.pkl", "itr_*.pkl", "tensorboard")
+RUN_FILES = ["progress.csv", "progress.json", "log.txt", "tensorboard"]
+RUN_FILES += ["params.pkl", "itr_*.pkl", "replay.bin"]
 
 
 @contextlib.contextmanager

@@ -140,18 +140,35 @@ def configure(
 
 
 def get_dir() -> str | None:
+    """The folder of the present log, or None."""
     return str(folder) if (folder := current().folder) else None
 
 
 def log(*words: object) -> None:
+    """Writes a line of text to the log.
+
+    Args:
+        words: What to write, with spaces between.
+    """
     current().say(" ".join(map(str, words)))
 
 
 def logkv(key: str, value: Any) -> None:
+    """Adds a value to the present row, which during training is the iteration's.
+
+    Args:
+        key: The name of the column.
+        value: A number or a text.
+    """
     current().row[key] = value.item() if hasattr(value, "item") and not np.ndim(value) else value
 
 
 def logkvs(values: Mapping[str, Any]) -> None:
+    """Adds several values to the present row.
+
+    Args:
+        values: A dict from column to value.
+    """
     for key, value in values.items():
         logkv(key, value)
 
@@ -178,6 +195,7 @@ def beside(ours: Mapping[str, Any], users: Mapping[str, Any], taken: Collection[
 
 
 def getkvs() -> Row:
+    """The present row, as a dict."""
     return current().row
 
 
@@ -201,4 +219,11 @@ def silenced() -> contextlib.AbstractContextManager[Log]:
 
 
 def save_itr_params(itr: int, params: Mapping[str, Any], final: bool = False) -> None:
+    """Pickles a snapshot into the log's folder, if `snapshot_mode` asks for one.
+
+    Args:
+        itr: The number of the iteration.
+        params: A dict of the objects to keep.
+        final: Whether this is the last iteration, which no `snapshot_gap` skips.
+    """
     current().save_snapshot(itr, params, final)

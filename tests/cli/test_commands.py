@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,8 @@ from helpers import DATA, TINY, eventually, timeless
 
 from meta_rl import Run, UserError, load_policy
 from meta_rl.cli import commands as cli
+from meta_rl.experiments import presets
+from meta_rl.experiments.guide import GROUPS
 from meta_rl.support import checkpoint
 from meta_rl.support.files import locked
 from meta_rl.support.formats import read_csv
@@ -216,6 +219,16 @@ def test_list_shows_presets_envs_and_algorithms(command):
     code, said = command("list")
     assert code == 0
     assert all(name in said for name in ("paper/hopper-params", "MetaPointEnvCorner", "trpo-dice"))
+    assert re.search(r"\npoint +\d+ s +A point", said)
+    assert sorted(name for group in GROUPS.values() for name in group) == sorted(presets())
+
+
+def test_an_unknown_key_gets_the_nearest_and_a_command_that_explains_them_all(command):
+    code, said = command("train", "point", "lr=1")
+    assert code == 2 and len(said) < 160 and "`meta-rl list keys`" in said
+    code, said = command("list", "keys")
+    assert code == 0 and re.search(r"\ninner_lr +α, the size of the inner step", said)
+    assert re.search(r"\nwrappers +Wrappers to put around it", said) and "\nkappa " in said
 
 
 def test_help_loads_nothing_heavy():

@@ -11,6 +11,7 @@ from helpers import PEARL, SAC, TINY, command, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
+import meta_rl
 from meta_rl import Run, UserError
 from meta_rl.data.replay import Replay
 from meta_rl.support import checkpoint
@@ -111,3 +112,20 @@ def test_a_replay_is_not_mixed_with_other_tasks():
     Path("run/params.json").write_text(json.dumps(settings | {"env_args": {"goal_range": [2, 3]}}))
     with pytest.raises(UserError, match="other tasks"):
         Run.resume("run", {"n_itr": 3}).train()
+
+
+def test_a_script_that_runs_again_keeps_the_earlier_replay():
+    def script():
+        meta_rl.logger.configure("out", ["csv"])
+        env = meta_rl.normalize(meta_rl.envs.FreePointEnv())
+        policy = meta_rl.SquashedPolicy(2, env.action_space)
+        sampler, processor = (
+            meta_rl.MAMLSampler(env, policy, 1, 2, 5),
+            meta_rl.ReplayProcessor(policy),
+        )
+        meta_rl.Trainer(meta_rl.SAC(policy), env, sampler, processor, policy, n_itr=1).train()
+        return Path("out/replay.bin").read_bytes()
+
+    first = script()
+    script()
+    assert Path("out/earlier-1/replay.bin").read_bytes() == first

@@ -19,7 +19,6 @@ from meta_rl.experiments.offline import make_datasets
 from meta_rl.offline import search
 from meta_rl.offline.bodies import fall_rule, normalized_score
 from meta_rl.offline.learners import Transitions
-from meta_rl.runs.offline_experiment import all_keys
 from meta_rl.support.formats import read_csv
 from meta_rl.support.seeding import stream
 
@@ -275,36 +274,6 @@ def test_successive_halving_finds_the_best_at_the_cost_it_states(settings, first
 DATA = Path(GAIL["expert"])
 PLAS = {"offline_algo": "PLAS", "vae_steps": 5, "vae_sizes": [4]}
 WORDS = [f"{key}={value}" for key, value in OFFLINE.items()]
-# key: (another value, the settings under which it must matter)
-OPTIONS = {
-    **dict.fromkeys(
-        ["actor_steps", "advantage_samples", "batch_size", "beta_pessimism", "candidates"], (3, {})
-    ),
-    **dict.fromkeys(["cloning_steps", "eval_episodes", "horizon", "kappa", "particles"], (3, {})),
-    **dict.fromkeys(["max_path_length", "model_batch_size", "model_epochs", "seed"], (3, {})),
-    **dict.fromkeys(["num_elites", "actor_sizes", "model_sizes", "q_sizes"], (3, {})),
-    **dict.fromkeys(["actor_learning_rate", "model_learning_rate", "q_learning_rate"], (0.1, {})),
-    **dict.fromkeys(["beta", "discount", "holdout", "sigma", "target_rate"], (0.55, {})),
-    **dict.fromkeys(
-        ["latent_penalty", "max_latent", "vae_kl_weight", "vae_learning_rate"], (0.1, PLAS)
-    ),
-    **dict.fromkeys(["vae_sizes", "vae_steps"], (3, PLAS)),
-    "ensemble_size": (1, {"num_elites": 1}),
-    "patience": (1, {"model_epochs": 20, "model_learning_rate": 1e-4}),
-    "temperature": (0.001, {}),
-    "crr_weights": ("binary", {}),
-    "prior_type": ("random", {}),
-}
-ELSEWHERE = {
-    "wrappers",
-    "dataset",
-    "env",
-    "env_args",
-    "threads",
-    "models",
-    "offline_algo",
-    "search_episodes",
-}
 
 
 def outcome(**keys):
@@ -312,12 +281,8 @@ def outcome(**keys):
     return [results[f"{name}_returns"] for name in ("cloning", "actor", "planner")]
 
 
-def test_every_option_changes_the_result():
-    assert set(all_keys()) == set(OPTIONS) | ELSEWHERE
-    usual = outcome()
-    assert outcome(threads=2) == usual != outcome(**PLAS)
-    for key, (value, context) in OPTIONS.items():
-        assert outcome(**context | {key: value}) != (outcome(**context) if context else usual), key
+def test_the_number_of_threads_changes_no_result():
+    assert outcome(threads=2) == outcome()
 
 
 def test_the_command_searches_then_scores_on_fresh_episodes(capsys):

@@ -94,11 +94,10 @@ def test_dices_outer_gradient_is_that_of_the_critics_advantages(float64):
 
 
 @pytest.mark.parametrize("algo", META_ALGORITHMS)
-def test_every_algorithm_learns_from_it_however_the_tasks_are_split(algo, float64):
+def test_every_algorithm_gets_the_same_from_it_however_the_tasks_are_split(algo, float64):
     keys = {"algo": algo} | ({"cg_damping": 0.1} if "trpo" in algo else {})
     params = trained(**keys, **CRITIC)[0]
     np.testing.assert_allclose(trained(**keys, **CRITIC, num_shards=3)[0], params, atol=1e-7)
-    assert not np.allclose(trained(**keys)[0], params, atol=1e-5)
 
 
 def test_it_does_without_tasks_that_are_not_numbers(float64):

@@ -123,15 +123,14 @@ def test_a_fitted_baseline_beats_an_unfitted_one_on_sampled_paths():
         assert np.std(flat(map(baseline.predict, paths)) - returns) < 0.5 * np.std(returns)
 
 
-def test_ragged_paths_with_constant_and_duplicate_columns_fit_finitely():
-    paths = random_paths([1, 3, 200])
-    for path in paths:
-        x = path["observations"][:, :1]
-        path["observations"] = np.hstack([x, x, np.full_like(x, 10), 0 * x])
-    samples = MAMLSampleProcessor(LinearFeatureBaseline(), normalize_adv=True).process_samples(
-        [*paths]
-    )
-    assert np.isfinite(samples[0]["advantages"]).all()
+def test_constant_and_duplicate_columns_change_no_advantage():
+    def advantages(columns):
+        paths = random_paths([1, 3, 200])
+        paths = [path | {"observations": columns(path["observations"][:, :1])} for path in paths]
+        return MAMLSampleProcessor(LinearFeatureBaseline()).process_samples(paths)[0]["advantages"]
+
+    padded = advantages(lambda x: np.hstack([x, x, np.full_like(x, 10), 0 * x]))
+    np.testing.assert_allclose(padded, advantages(lambda x: x), atol=0.02)
 
 
 def test_padding_changes_nothing(monkeypatch, float64):

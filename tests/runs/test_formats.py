@@ -24,7 +24,9 @@ def test_a_single_task_run_of_format_1_opens_whole(kind):
     trainer, saved = Run.open("old").trainer, checkpoint.load(Path("old/checkpoint.pt"))
     np.testing.assert_equal(trainer.state_dict(), saved)
     assert torch.equal(joblib.load("old/params.pkl")["policy"].params, trainer.policy.params)
-    assert np.isfinite(load_policy("old")(np.zeros(trainer.policy.obs_dim))).all()
+    seen = np.ones(trainer.policy.obs_dim)
+    mean = joblib.load("old/params.pkl")["policy"].get_action(seen)[1]["mean"]
+    np.testing.assert_allclose(load_policy("old")(seen), trainer.env.env_actions(mean), atol=1e-6)
     assert command("resume", "old", "n_itr=3") == 0
     assert [row["Itr"] for row in read_csv(Path("old/progress.csv"))] == ["0", "1", "2"]
 

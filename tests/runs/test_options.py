@@ -1,165 +1,324 @@
-"""Every config key counts."""
+"""Every config key does what its description says, by a known answer."""
 
-import functools
-import json
+import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import GAIL, ONE, PEARL, RL2, SAC, VALOR, VARIBAD, trained
+import torch
+from by_hand import DEFAULTS, ProMPByHand
+from helpers import GAIL, ONE, PEARL, RL2, SAC, VALOR, VARIBAD, build, sample_stages
 
+import meta_rl
+from meta_rl import Run
 from meta_rl.runs.experiment import all_keys
+from meta_rl.runs.testing import Plan
+from meta_rl.shards.local import Shards
+from meta_rl.support.seeding import first_seed
 
-NORMALIZED = {"normalize_obs": True, "normalize_reward": True, "normalize_adv": False}
-PENALTY = {"clip_outer": False}
-ADAPTIVE = {"adaptive_inner_kl_penalty": True}
-TRPO = {"algo": "maml-trpo"}
-BACKTRACKING = TRPO | {"step_size": 50.0}
+RAW = {"normalize_adv": False}
+NORMALIZED = RAW | {"normalize_obs": True, "normalize_reward": True, "n_itr": 3}
+PENALTY = {"clip_outer": False, "init_outer_kl_penalty": 5.0}
+ADAPTIVE = {"adaptive_inner_kl_penalty": True, "init_inner_kl_penalty": 5.0}
 
-# key: (another value, the settings under which it must matter)
-OPTIONS = {
+# key: (its value, the other keys under which that matters)
+IN_THE_UPDATE = {
     "adapt_layers": ("last", {}),
     "adapt_params": (["*bias"], {}),
-    "network": ("networks:Skip", {}),
-    "network_args": ({"width": 3}, {"network": "networks:Skip"}),
-    "state_dependent_std": (True, {}),
-    "adaptive_inner_kl_penalty": (True, {}),
+    "adaptive_inner_kl_penalty": (True, ADAPTIVE),
     "adaptive_outer_kl_penalty": (False, PENALTY),
-    "algo": ("dice", {}),
     "anneal_factor": (0.01, {}),
-    "backtrack_ratio": (0.3, BACKTRACKING),
     "baseline": ("ZeroBaseline", {}),
     "bootstrap": (True, {}),
-    "cg_damping": (1.0, TRPO),
-    "cg_iters": (1, TRPO),
     "clip_eps": (1e-3, {}),
-    "clip_outer": (False, {}),
+    "clip_outer": (False, PENALTY),
+    "context_size": (2, {}),
     "discount": (0.5, {}),
     "entropy_bonus": (0.1, {}),
-    "env": ("MetaPointEnv", {}),
-    "env_args": ({"reward_type": "dense"}, {"env": "MetaPointEnvCorner"}),
-    "wrappers": ([{"TimeLimit": {"max_episode_steps": 2}}], {}),
-    "observe_task": (True, {}),
-    "train_tasks": (3, {}),
-    "exploration": (True, TRPO),
     "first_order": (True, {}),
     "gae_lambda": (0.5, {}),
     "hidden_nonlinearity": ("relu", {}),
-    "hidden_sizes": ([3, 3], {}),
     "init_inner_kl_penalty": (5.0, {}),
     "init_outer_kl_penalty": (5.0, PENALTY),
-    "init_std": (0.5, {}),
     "inner_lr": (0.3, {}),
-    "inner_type": ("likelihood_ratio", TRPO),
     "learn_std": (False, {}),
     "learning_rate": (0.1, {}),
     "learning_rate_decay": (0.5, {}),
-    "max_backtracks": (1, BACKTRACKING),
     "max_grad_norm": (1e-4, {}),
-    "max_path_length": (4, {}),
-    "max_steps": (1, {}),
-    "meta_batch_size": (2, {}),
     "min_std": (2.0, {}),
-    "n_itr": (1, {}),
-    "normalization_scale": (1, {}),
     "normalize_adv": (False, {}),
+    "normalize_inner_gradient": (True, {}),
     "normalize_obs": (True, {}),
-    "normalize_reward": (True, {"normalize_adv": False}),
-    "num_inner_grad_steps": (2, {}),
-    "num_minibatches": (2, {}),
+    "normalize_reward": (True, RAW),
+    "num_inner_grad_steps": (2, ADAPTIVE),
     "num_ppo_steps": (1, {}),
-    "obs_alpha": (0.9, NORMALIZED | {"n_itr": 3}),
-    "output_gain": (0.1, {}),
+    "obs_alpha": (0.9, NORMALIZED),
     "output_nonlinearity": ("tanh", {}),
-    "physics": ("fast", {"env": "HopperRandParamsEnv"}),
     "positive_adv": (True, {}),
     "reg_coeff": (10.0, {}),
-    "return_baseline": ("ZeroBaseline", {"algo": "vpg-dice"}),
-    "reward_alpha": (0.9, NORMALIZED | {"n_itr": 3}),
-    "rollouts_per_meta_task": (2, {}),
-    "scale_reward": (3.0, {"normalize_adv": False}),
-    "seed": (2, {}),
-    "step_size": (0.1, TRPO),
+    "reward_alpha": (0.9, NORMALIZED),
+    "scale_reward": (3.0, RAW),
+    "state_dependent_std": (True, {}),
     "target_inner_step": (1e-9, ADAPTIVE),
     "target_kl": (1e-9, {}),
     "target_outer_step": (1e-9, PENALTY),
-    "task": ([1.0, 1.0], {}),
     "trainable_inner_step_size": (True, {}),
-    "fisher_share": (0.5, TRPO),
-    "context_size": (2, {}),
-    "normalize_inner_gradient": (True, {}),
-    "outer_critic": (True, {}),
-    "outer_discount": (0.5, {"outer_critic": True}),
-    "outer_gae_lambda": (0.5, {"outer_critic": True}),
-    "randomize": ([{"field": "body_mass", "scale": [0.5, 2]}], {"env": "ReacherRandGoalEnv"}),
-    "critic_sees_task": (False, {"outer_critic": True}),
-    "steps_per_env": (4, ONE),
-    "max_epochs": (1, ONE),
-    "critic_sizes": ([3], ONE),
-    "critic_learning_rate": (0.1, ONE),
-    "critic_epochs": (2, ONE),
-    "critic_minibatches": (1, ONE),
-    "method": ("valor", {"algo": "ppo", "env": "FreePointEnv"}),
-    "expert": (GAIL["expert"].replace("expert.npz", "novice.npz"), GAIL),
-    "state_only": (True, GAIL),
-    "imitation_reward": ("logit", GAIL),
-    "absorbing": (False, GAIL | {"env": "helpers:FallingPoint"}),
-    "discriminator_sizes": ([3], GAIL),
-    "discriminator_learning_rate": (0.1, GAIL),
-    "discriminator_minibatches": (1, GAIL),
-    "gradient_penalty": (0, GAIL),
-    "max_contexts": (3, VALOR),
-    "embedding_size": (3, VALOR),
-    "k": (1, VALOR),
-    "initial_contexts": (3, VALOR),
-    "curriculum_threshold": (0, VALOR),
-    "decoder_size": (3, VALOR),
-    "decoder_learning_rate": (0.1, VALOR),
-    "decoder_steps": (1, VALOR),
-    "trial_episodes": (2, RL2),
-    "memory": ("networks:LSTM", RL2),
-    "memory_args": ({"layers": 2}, RL2 | {"memory": "networks:LSTM"}),
-    "memory_size": (3, RL2),
-    "value_weight": (2, RL2),
-    "belief_size": (3, VARIBAD),
-    "belief_kl_weight": (5, VARIBAD),
-    "decode": ("states", VARIBAD),
-    "decoder_sizes": ([3], VARIBAD),
-    "decoded_steps": (1, VARIBAD),
-    "batch_size": (2, SAC),
-    "q_sizes": ([3], SAC),
-    "target_rate": (0.5, SAC),
-    "updates_per_step": (0.1, SAC),
-    "warmup_steps": (50, SAC),
-    "init_temperature": (1, SAC),
-    "learn_temperature": (False, SAC),
-    "target_entropy": (5, SAC),
-    "replay_size": (80, SAC),
-    "encoder_sizes": ([3], PEARL),
-    "encode_motion": (False, PEARL),
-    "prior_episodes": (2, PEARL),
-    "tasks_per_update": (2, PEARL),
-    "context_steps": (2, PEARL),
-    "context_episodes": (1, PEARL),
 }
-# These say how to run or what to write, and have tests of their own.
-NOT_LEARNING = {"threads", "parallel", "envs_per_task", "num_shards", "update_pieces"}
-NOT_LEARNING |= {"ray_workers", "ray_address", "worker_threads", "device"}
-NOT_LEARNING |= {"label", "test_episodes", "eval_every", "eval_tasks"}
-NOT_LEARNING |= {"adaptation_episodes", "test_path_length"}
-NOT_LEARNING |= {"format_strs", "snapshot_mode", "snapshot_gap"}
 
 
-@functools.cache
-def parameters(keys):
-    return trained(**json.loads(keys))[0]
+@pytest.mark.parametrize("key", IN_THE_UPDATE)
+def test_training_with_the_key_equals_a_plain_loop(key, float64):
+    value, context = IN_THE_UPDATE[key]
+    keys = {"num_ppo_steps": 2} | context | {key: value}
+    trainer, batches = build(**keys), []
+    start, sample = trainer.policy.get_param_values(), trainer.sampler.obtain_samples
+
+    def recorded():
+        batches.append(copy.deepcopy(episodes := sample()))
+        return episodes
+
+    def by_hand(keys):
+        loop, each = ProMPByHand(keys, start), keys.get("num_inner_grad_steps", 1) + 1
+        for first in range(0, len(batches), each):
+            loop.iterate(batches[first : first + each])
+        return loop.meta_params
+
+    trainer.sampler.obtain_samples = recorded
+    trainer.train()
+    found = trainer.algo.meta_params
+    np.testing.assert_allclose(found, by_hand(keys), atol=1e-7)
+    if key in DEFAULTS:  # or the case would pass if the key were ignored
+        usual = by_hand(keys | {key: DEFAULTS[key]})
+        assert (usual - found[: len(usual)]).abs().max() > 1e-6
 
 
-def test_the_table_of_options_is_complete():
-    assert set(all_keys()) == set(OPTIONS) | NOT_LEARNING
+TRUST_REGION = {"cg_iters": 1, "cg_damping": 0.02, "step_size": 0.03, "backtrack_ratio": 0.3}
+TRUST_REGION |= {"max_backtracks": 9}
 
 
-@pytest.mark.parametrize("key", OPTIONS)
-def test_every_option_changes_the_result(key):
-    value, context = OPTIONS[key]
-    before, after = (parameters(json.dumps(keys)) for keys in (context, context | {key: value}))
-    assert not np.array_equal(before, after[: len(before)])
+@pytest.mark.parametrize("tries", [1, 9])
+def test_one_iteration_of_conjugate_gradients_steps_along_the_gradient(tries, float64):
+    trainer = build(algo="maml-trpo", **TRUST_REGION | {"max_backtracks": tries})
+    algo, stages = trainer.algo, sample_stages(trainer)
+    objective, start = algo.objective(Shards.holding(*stages)), algo.meta_params
+    # A tenth of the true curvature gives a step that the line search has to shorten.
+    product = objective.kl_hessian_product
+    objective.kl_hessian_product = lambda *args: product(*args) / 10
+    g = objective.gradient(start)
+    full = g * (2 * 0.03 / (g @ objective.kl_hessian_product(start, g) + 0.02 * g @ g)).sqrt()
+    points = [start - 0.3**k * full for k in range(9)]
+    loss = objective.evaluate(start)[0]
+    good = [(after < loss and kl[-1] <= 0.03) for after, kl in map(objective.evaluate, points)]
+    assert not good[0]
+    expected = points[good.index(True)] if tries > 1 else start
+    np.testing.assert_allclose(algo.descend(objective, start), expected, atol=1e-5)
+
+
+def shape(name):
+    return lambda trainer, log: trainer.policy.shapes[name]
+
+
+def logged(column):
+    return lambda trainer, log: [row[column] for row in log]
+
+
+def at(path):
+    """An attribute of the trained trainer, or the shape of a network's first layer there."""
+
+    def read(thing, log):
+        for name in path.split("."):
+            thing = getattr(thing, name)
+        return thing.shapes["hidden_0/kernel"] if hasattr(thing, "shapes") else thing
+
+    return read
+
+
+def first_kernel(**keys):
+    return build(**keys).policy.get_param_values()["output/kernel"]
+
+
+def drawn(trainer, log):
+    block = trainer.algo.draw(trainer.processor, np.random.default_rng(0), 1, 1.0)
+    return {name: values[0] for name, values in block.items()}
+
+
+def final_loss(trainer, name):
+    return trainer.algo.losses(trainer.algo.meta_params, trainer.algo.targets, drawn(trainer, []))[
+        name
+    ].item()
+
+
+def entropy_shift(trainer, log):
+    """L_α = −log α (⟨log π⟩ + 2 × target), so this is 2 × (the target + 1)."""
+    own, trainer.algo.target_entropy = final_loss(trainer, "TemperatureLoss"), -1
+    return (final_loss(trainer, "TemperatureLoss") - own) / trainer.algo.log_temperature.item()
+
+
+def value_errors(trainer, log):
+    """The weight of the critic's error, read back from the loss."""
+    samples = trainer.processor.process_samples(trainer.sampler.obtain_samples())
+    stage = trainer.policy.stage(trainer.policy.params[None], samples, np.arange(4))
+    extra = trainer.algo.outer_loss([stage]) - trainer.algo.surrogate(stage)
+    return (extra / stage.mean((stage.values - stage.batch.targets["values"]) ** 2)).item()
+
+
+def longest_move(trainer, log):
+    """In units of the point's longest step, for an action of 0.5."""
+    return trainer.env.env_actions(np.full(2, 0.5))[0] / trainer.env.unwrapped.action_space.high[0]
+
+
+STILL = {"learning_rate": 0}
+NOVICE = GAIL["expert"].replace("expert.npz", "novice.npz")
+# The tiny run has 2 iterations of 4 tasks × 3 episodes × 6 steps, twice over for the inner step.
+# key: (its value, other keys, what to look at after training, what that must be)
+FACTS = {
+    "n_itr": (3, {}, logged("Itr"), [0, 1, 2]),
+    "max_steps": (145, {"n_itr": 9}, logged("n_timesteps"), [144, 288]),
+    "meta_batch_size": (2, {}, logged("n_timesteps"), [72, 144]),
+    "rollouts_per_meta_task": (2, {}, logged("Step_0-NumTrajs"), [8, 8]),
+    "max_path_length": (4, {}, logged("Step_1-AveragePathLength"), [4, 4]),
+    "wrappers": ([{"TimeLimit": {"max_episode_steps": 2}}], {}, logged("n_timesteps"), [48, 96]),
+    "env": ("GridworldEnv", {}, shape("output/bias"), (5,)),
+    "env_args": ({"k": 7}, {"env": "BernoulliBanditEnv"}, shape("output/bias"), (7,)),
+    "task": ([1.0, 2.0], {}, lambda t, log: t.sampler.draw_tasks(0, t.task), [[1, 2]] * 4),
+    "seed": (2, {}, at("sampler.seed"), first_seed(2, "sampler")),
+    "algo": ("dice", {}, lambda t, log: type(t.algo) is meta_rl.DICEMAML, True),
+    "hidden_sizes": ([3, 7], {}, shape("hidden_1/kernel"), (3, 7)),
+    "init_std": (0.5, STILL, logged("Step_0-AveragePolicyStd"), [0.5, 0.5]),
+    "output_gain": (
+        0.1,
+        STILL,
+        lambda t, log: t.policy.get_param_values()["output/kernel"] / first_kernel(),
+        np.full((5, 2), 0.1),
+    ),
+    "normalization_scale": (2, {}, longest_move, 0.25),
+    "num_minibatches": (2, {}, at("algo.adam.steps"), 2 * 5 * 2),
+    "network_args": ({"width": 3}, {"network": "networks:Skip"}, shape("norm.weight"), (3,)),
+    "return_baseline": (
+        "ZeroBaseline",
+        {"algo": "vpg-dice"},
+        lambda t, log: type(t.processor.return_baseline) is meta_rl.ZeroBaseline,
+        True,
+    ),
+    "outer_discount": (0.5, {"outer_critic": True}, at("processor.discount"), 0.5),
+    "outer_gae_lambda": (0.5, {"outer_critic": True}, at("processor.gae_lambda"), 0.5),
+    "steps_per_env": (4, ONE, logged("n_timesteps"), [16, 32]),
+    "max_epochs": (3, ONE | {"num_minibatches": 2}, at("algo.adam.steps"), 2 * 3 * 2),
+    "critic_sizes": ([3], ONE, at("processor.baseline.network"), (2, 3)),
+    "critic_learning_rate": (0.1, ONE, at("processor.baseline.weights.adam.learning_rate"), 0.1),
+    "critic_epochs": (3, ONE, at("processor.baseline.weights.adam.steps"), 2 * 3 * 2),
+    "critic_minibatches": (5, ONE, at("processor.baseline.weights.adam.steps"), 2 * 5),
+    "method": ("valor", VALOR, logged("NumContexts"), [2, 2]),
+    "expert": (
+        NOVICE,
+        GAIL,
+        lambda t, log: t.processor.discriminator.normalizer.mean[2:],
+        np.load(NOVICE)["actions"].mean(0),
+    ),
+    "state_only": (True, GAIL, at("processor.discriminator.network"), (2, 64)),
+    "discriminator_sizes": ([3], GAIL, at("processor.discriminator.network"), (4, 3)),
+    "discriminator_learning_rate": (0.1, GAIL, at("processor.weights.adam.learning_rate"), 0.1),
+    "discriminator_minibatches": (3, GAIL, at("processor.weights.adam.steps"), 2 * 3),
+    "max_contexts": (3, VALOR, shape("embedding"), (3, 32)),
+    "embedding_size": (3, VALOR, shape("embedding"), (8, 3)),
+    "initial_contexts": (3, VALOR, logged("NumContexts"), [3, 3]),
+    "curriculum_threshold": (0, VALOR, logged("NumContexts"), [2, 4]),
+    "decoder_size": (3, VALOR, lambda t, log: t.processor.decoder.shapes[1], (4 * 3, 3)),
+    "decoder_learning_rate": (0.1, VALOR, at("processor.weights.adam.learning_rate"), 0.1),
+    "decoder_steps": (3, VALOR, at("processor.weights.adam.steps"), 2 * 3),
+    "trial_episodes": (2, RL2, logged("n_timesteps"), [144, 288]),
+    "memory": ("fast-weights", RL2, shape("memory/key.bias"), (16,)),
+    "memory_args": ({"rows": 3}, RL2 | {"memory": "fast-weights"}, shape("memory/key.bias"), (3,)),
+    "memory_size": (3, RL2, shape("memory/gates/recurrent"), (3, 3, 3)),
+    "value_weight": (2, RL2, value_errors, 2),
+    "belief_size": (3, VARIBAD, shape("belief/output/bias"), (2 * 3,)),
+    "decoder_sizes": ([3], VARIBAD, shape("decoder/hidden_0/bias"), (3,)),
+    "batch_size": (7, SAC, lambda t, log: drawn(t, log)["states"].shape, (7, 2)),
+    "q_sizes": ([3], SAC, at("algo.q.network"), (4, 3)),
+    "updates_per_step": (0.11, SAC, logged("Updates"), [5, 10]),  # on 40 steps, rounded up
+    "warmup_steps": (50, SAC, logged("Updates"), [0, 2]),
+    "init_temperature": (3, SAC | STILL, logged("Temperature"), [3, 3]),
+    "learn_temperature": (False, SAC, logged("Temperature"), [0.2, 0.2]),
+    "target_entropy": (5, SAC, entropy_shift, 12),
+    "replay_size": (90, SAC, logged("ReplaySteps"), [40, 90 - 40]),  # less one iteration's room
+    "encoder_sizes": ([3], PEARL, shape("encoder/hidden_0/bias"), (3,)),
+    "encode_motion": (False, PEARL, at("policy.encoder"), (2 + 2 + 1, 4)),
+    "tasks_per_update": (2, PEARL, lambda t, log: drawn(t, log)["context"].shape, (2, 5, 7)),
+    "context_steps": (9, PEARL, lambda t, log: drawn(t, log)["context"].shape, (3, 9, 7)),
+    "context_episodes": (1, PEARL, lambda t, log: t.processor.recent.max(), 6),
+}
+
+
+@pytest.mark.parametrize("key", FACTS)
+def test_the_key_gives_what_it_says(key):
+    value, context, look, expected = FACTS[key]
+    trainer, log = build(**context | {key: value}), []
+    trainer.train(log.append)
+    with torch.no_grad():
+        np.testing.assert_allclose(look(trainer, log), expected, rtol=1e-4, atol=1e-6)
+
+
+def test_the_emaml_term_and_the_inner_loss_by_hand(float64):
+    keys = {"inner_type": "log_likelihood", "exploration": True}
+    trainer = build(algo="lvc-trpo", **keys)
+    algo, samples = trainer.algo, sample_stages(trainer)
+    algo.objective(Shards.holding(*samples))
+    elsewhere = (algo.meta_params + 0.1).requires_grad_()  # where the two inner losses differ
+    first, last = algo.unroll(elsewhere, samples, np.arange(4), exact=True)
+    inner = -(first.batch.advantages * first.log_prob).mean(1).sum()
+    torch.testing.assert_close(first.gradient, torch.autograd.grad(inner, first.params)[0])
+    rewards = last.batch.rewards
+    earned = (rewards.mean(1) - rewards.mean()) / rewards.std(correction=0)
+    outer = -(last.batch.advantages * last.ratio).mean(1) - earned * first.log_prob.mean(1)
+    torch.testing.assert_close(algo.loss([first, last]), outer)
+
+
+def test_a_test_plays_as_many_episodes_as_it_is_told(tiny):
+    (run := Run.create("tiny.json", {"test_episodes": 5})).train()
+    assert run.planned(Plan(tasks=2)).scores()[1].figures["NumTrajs"] == 2 * 5
+
+
+# These files have the known answers of the other keys.
+ELSEWHERE = {
+    "algos/test_gradients.py": ["fisher_share"],
+    "algos/test_gail.py": ["imitation_reward", "absorbing", "gradient_penalty"],
+    "algos/test_valor.py": ["k"],
+    "algos/test_memory_methods.py": ["belief_kl_weight", "decode", "decoded_steps"],
+    "algos/test_off_policy.py": ["target_rate", "prior_episodes"],
+    "cli/test_commands.py": ["physics"],
+    "envs/test_meta_world.py": ["adaptation_episodes", "test_path_length"],
+    "policies/test_modules.py": ["network"],
+    "processing/test_outer.py": ["outer_critic", "critic_sees_task"],
+    "reports/test_tables.py": ["label"],
+    "runs/test_testing.py": [
+        "observe_task",
+        "train_tasks",
+        "eval_every",
+        "eval_tasks",
+    ],
+    "sampling/test_sampling.py": ["threads", "parallel", "envs_per_task", "num_shards"],
+    "shards/test_helpers.py": ["update_pieces"],
+    "shards/test_remote.py": ["ray_workers", "ray_address", "worker_threads"],
+    "sim/test_randomized.py": ["randomize"],
+    "test_docs.py": ["format_strs"],
+    "support/test_devices.py": ["device"],
+    "support/test_logger.py": ["snapshot_mode", "snapshot_gap"],
+}
+
+
+def test_every_key_has_a_known_answer():
+    elsewhere = [key for keys in ELSEWHERE.values() for key in keys]
+    assert sorted(all_keys()) == sorted(
+        [
+            *IN_THE_UPDATE,
+            *TRUST_REGION,
+            *FACTS,
+            *elsewhere,
+            "inner_type",
+            "exploration",
+            "test_episodes",
+        ]
+    )
+    for name, keys in ELSEWHERE.items():
+        text = (Path(__file__).parents[1] / name).read_text("utf-8")
+        assert [key for key in keys if key not in text] == [], name

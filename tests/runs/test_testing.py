@@ -78,7 +78,10 @@ def test_the_wrong_task_is_the_next_of_another_value(tasks):
 
 def test_the_wrong_task_may_be_trainings_or_may_not_exist(capsys):
     ready()
-    assert np.isfinite(scored("--tasks", 1).table["wrong_task_return"][0, 1])
+    alone = scored("--tasks", 1)
+    run = Run.open("run")
+    scores, _ = run.planned(Plan(tasks=1)).scores(run.trainer.sampler.draw_tasks(0)[:1])
+    assert alone.table["wrong_task_return"][0, 1] == scores[1]["wrong_task_return"][0]
     shutil.rmtree("run"), ready(env="MetaPointEnv")
     assert np.isnan(scored("--tasks", 3).table["wrong_task_return"]).all()
     assert "no wrong-task control" in capsys.readouterr().out

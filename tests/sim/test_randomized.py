@@ -19,8 +19,8 @@ from meta_rl.sim import fields
 from meta_rl.sim.batches import batched_family, make_batch
 from meta_rl.sim.copies import Packed, copier
 from meta_rl.sim.models import read_field
+from meta_rl.sim.rehearsal import same
 from meta_rl.sim.rules import Rules
-from meta_rl.sim.trials import same
 
 XML = """<mujoco><option gravity="0 0 {gravity}" wind="{wind} 0 0" viscosity="{viscosity}"/>
 <worldbody><geom name="floor" type="plane" size="5 5 1" friction="0.01"/>

@@ -95,8 +95,12 @@ def test_a_gpu_gives_the_cpus_update(keys, float64):
 @on_a_gpu
 @pytest.mark.parametrize("keys", [*CASES, PIXELS, RL2 | {"memory": "fast-weights"}])
 def test_a_run_on_a_gpu_resumes_bit_for_bit_and_is_tested_anywhere(keys):
-    tiny = {key: value for key, value in TINY.items() if "network" not in keys or key != "hidden_sizes"}
-    Path("tiny.json").write_text(json.dumps(tiny | keys | {"max_path_length": 60, "device": "cuda"}))
+    tiny = {
+        key: value for key, value in TINY.items() if "network" not in keys or key != "hidden_sizes"
+    }
+    Path("tiny.json").write_text(
+        json.dumps(tiny | keys | {"max_path_length": 60, "device": "cuda"})
+    )
     whole = Run.create("tiny.json", {"n_itr": 3, "threads": 4})
     whole.train()
     halted = Run.create("tiny.json")

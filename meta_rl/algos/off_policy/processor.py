@@ -43,7 +43,7 @@ class ReplayProcessor(Processor):
 
     Args:
         policy: The policy that samples.
-        replay_size: The steps that are [kept](off-policy.md#the-replay) of each task, or with
+        replay_size: The steps that are [kept](methods/sac.md#the-replay) of each task, or with
             `sac` of all together.
     """
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from meta_rl.algos.learner import MAMLLearner, timed_as
 from meta_rl.algos.off_policy.processor import ReplayProcessor, Steps
 from meta_rl.algos.off_policy.squashed import SquashedPolicy, squashed_sample
-from meta_rl.algos.protocols import Learner, Named, Rule
+from meta_rl.algos.protocols import INNER_KEYS, Learner, Named, Rule
 from meta_rl.baselines.twins import Transitions, TwinCritics
 from meta_rl.data.episodes import Episodes
 from meta_rl.policies.policy import Policy
@@ -66,7 +66,7 @@ class SAC(Rule):
 
     policy_class: ClassVar[type[SquashedPolicy]] = SquashedPolicy
     processor_class = ReplayProcessor
-    unfit_keys: ClassVar[tuple[str, ...]] = ("normalization_scale", "update_pieces")
+    unfit_keys: ClassVar[tuple[str, ...]] = ("normalization_scale", "update_pieces", *INNER_KEYS)
     single_task, adapts = True, False
     meta_batch_size, num_inner_grad_steps = None, 0
 

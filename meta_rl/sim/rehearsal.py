@@ -27,7 +27,7 @@ class OldGym(Exception):
     """The env follows the interface from before Gymnasium."""
 
 
-def trial(env: Env, task: Any, seed: int = 0) -> Iterator[Any]:
+def rehearse(env: Env, task: Any, seed: int = 0) -> Iterator[Any]:
     """What the env gives, step by step. It seeds the global generators.
 
     A failure ends it, and is noted by its type. Training reports it in full, with its task.
