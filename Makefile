@@ -1,10 +1,10 @@
-PYTHON ?= python3.11
+PYTHON ?= python3
 BIN := .venv/bin
 # Compiling all of torch and Ray would take most of the installation, so modules compile on import.
 INSTALL := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick lint docs
 
 demo: .venv/.installed
 	@out=data/runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -21,6 +21,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy meta_rl
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python -m mkdocs build
+	@echo "Open site/index.html, or for its search run: $(BIN)/python -m mkdocs serve"
 
 # Torch goes in first, at the version that the results were measured with. TORCH_ARGS can point
 # pip at a CPU-only index.

@@ -1,4 +1,4 @@
-"""The checks and the speeds in docs/meta-world.md.
+"""The checks and the speeds in docs/reference/meta-world.md.
 
 python benchmarks/meta_world.py experts   # all 50 envs, through our sampler and in a plain loop
 python benchmarks/meta_world.py speed     # our sampler beside a plain loop over the package's env

@@ -1,7 +1,6 @@
-"""The figures behind docs/offline.md.
+"""The figures behind docs/methods/loop.md.
 
 python benchmarks/offline.py store RUN   # a finished run's episodes -> data/offline.csv
-python benchmarks/offline.py report      # the table
 python benchmarks/offline.py decision    # the planner's time, and its bare matrix products'
 python benchmarks/offline.py load        # the memory that a file of 2M rows takes to load
 """
@@ -10,7 +9,6 @@ import json
 import tempfile
 import time
 import tracemalloc
-from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -39,18 +37,6 @@ def store(run: Path):
     episodes = zip(*(results[f"{player}_returns"] for player in PLAYERS), strict=True)
     rows = [name | dict(zip(PLAYERS, np.round(each, 1), strict=True)) for each in episodes]
     write_csv(STORE, [*(read_csv(STORE) if STORE.exists() else []), *rows])
-
-
-@app.command()
-def report():
-    runs = defaultdict(list)
-    for row in read_csv(STORE):
-        runs[tuple(row.values())[:4]].append([float(row[player]) for player in PLAYERS])
-    for name, episodes in sorted(runs.items()):
-        _, actor, planner = np.transpose(episodes)
-        gain = (planner - actor) / actor.mean()
-        change = f"{gain.mean():+.0%} ± {gain.std(ddof=1) / len(gain) ** 0.5:.0%}"
-        print("", *name, *(f"{mean:,.0f}" for mean in np.mean(episodes, 0)), change, "", sep=" | ")
 
 
 def made_up(folder, rows):

@@ -1,10 +1,9 @@
-"""The figures behind docs/single-task.md.
+"""The figures behind docs/methods/ppo.md and sac.md.
 
 python benchmarks/single_task.py store RUN NAME   # score a run -> data/single-task/NAME/
-python benchmarks/single_task.py report           # the tables' figures, and docs/single-task.png
+python benchmarks/single_task.py report           # docs/images/single-task.png
 python benchmarks/single_task.py speed            # ppo-cheetah beside Stable-Baselines3
-python benchmarks/single_task.py their-sac        # its SAC, for docs/off-policy.md
-python benchmarks/single_task.py score RUN        # a run on Gymnasium's own env
+python benchmarks/single_task.py their-sac        # its SAC
 """
 
 import json
@@ -67,9 +66,8 @@ def report():
     figure, panels = Figure(figsize=(11, 2.8), layout="constrained"), {}
     for folder in sorted(STORE.iterdir()):
         algo, body = folder.name.split("-")
-        tests = sorted(folder.glob("test-*.csv"))
-        means = [np.mean([float(row["return"]) for row in read_csv(path)]) for path in tests]
-        print(folder.name, *(f"{mean:.0f}" for mean in means), f"mean {np.mean(means):.0f}")
+        if algo == "sac":  # whose runs are a tenth as long
+            continue
         if body not in panels:
             panels[body] = figure.add_subplot(1, 4, len(panels) + 1, title=body)
             panels[body].spines[["top", "right"]].set_visible(False)
@@ -81,7 +79,7 @@ def report():
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=5, frameon=False)
     figure.supxlabel("Million env steps")
     figure.supylabel("Training return")
-    figures.save(figure, ROOT / "docs" / "single-task.png")
+    figures.save(figure, ROOT / "docs" / "images" / "single-task.png")
 
 
 @app.command()
@@ -125,15 +123,6 @@ def their_sac(steps: int = 100_000, seed: int = 1):
             return model.predict(observation, deterministic=deterministic)[0]
 
         print(f"{deterministic=}", np.mean(returns_on_gymnasium("HalfCheetah-v5", policy)))
-
-
-@app.command()
-def score(run: Path):
-    """A run's return on Gymnasium's own env, with its noise and without."""
-    env_id = json.loads((run / "params.json").read_text())["env"]
-    for deterministic in False, True:
-        policy = meta_rl.load_policy(run, deterministic)
-        print(f"{deterministic=}", np.mean(returns_on_gymnasium(env_id, policy)))
 
 
 if __name__ == "__main__":

@@ -1,237 +1,163 @@
-"""The manual's examples run, and scripts and configs in ProMP's style still work."""
+"""The manual's examples run, and its generated parts are current."""
 
-import json
 import re
 import runpy
-import shlex
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
 import helpers
-import joblib
-import numpy as np
 import pytest
 import torch
 from helpers import OFFLINE
 
 import meta_rl
-from meta_rl import Run, logger
+from docs.tools import generate
 from meta_rl.experiments.offline import make_datasets
 from meta_rl.runs import config, launchers
 from meta_rl.support.formats import read_csv
-from meta_rl.utils import ClassEncoder
 
-DOCS = Path(__file__).parents[1] / "docs"
-SMALL = {"n_itr": 2, "meta_batch_size": 2, "rollouts_per_meta_task": 3, "threads": 1}
-
-
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-
-
-def save_files(page):
-    """Writes each block whose first line names a file."""
-    for block in blocks(page, "(?:python|xml)"):
-        Path(block.split()[1]).write_text(block, "utf-8")
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"```(sh|python|xml|yaml)\n(.*?)```", re.DOTALL)
+PAGES = {
+    path.relative_to(ROOT).as_posix(): blocks
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    if (blocks := BLOCK.findall(path.read_text("utf-8")))
+}
+# In a block of shell, each of these only notes its arguments. The first two are then carried out.
+# install.sh tests the installation, and test_remote.py a cluster.
+PROGRAMS = "meta-rl", "python", "python3", "pip", "make", "source", "ray", "srun", "sleep"
 
 
-@pytest.mark.parametrize("command", blocks("extending.md", "sh"))
-def test_your_own_env_or_algorithm(command, monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    save_files("extending.md")
-    _, _, preset, *words = shlex.split(command)
-    run = Run.create(preset, config.parse_overrides(words) | SMALL)
-    meta_rl.check_env(run.trainer.env, steps=5)
-    before = run.trainer.policy.params
-    run.train()
-    assert not torch.equal(before, run.trainer.policy.params)
-    assert np.isfinite(Run.open(run.folder).test(steps=2)).all()
-    snapshot = joblib.load(run.folder / "params.pkl")
-    assert type(snapshot["env"].unwrapped) is type(run.trainer.env.unwrapped)
-    assert snapshot["policy"].inner_rule.loss == run.trainer.algo.inner_type
+def calls(block):
+    """Bash reads the block, so that a mistake in its quoting shows."""
+    notes = [f"""{name}() {{ printf '%s\\t' {name} "$@"; echo; }}""" for name in PROGRAMS]
+    script = "\n".join([*notes, "set -eu", "SLURM_CPUS_PER_TASK=1", block.replace(" &\n", "\n")])
+    said = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
+    return [line.split("\t")[:-1] for line in said.stdout.splitlines()]
 
 
 def shrunk(words):
-    """A command of the manual, at a size that takes a moment."""
-    small = {"n_itr": 2, "meta_batch_size": 2, "max_path_length": 5}
-    small |= {"test_path_length": 5} if any(word.startswith("ml1") for word in words) else {}
-    sizes = {"train": small, "sweep": small, "offline": OFFLINE}.get(words[0], {})
-    sizes = {key: value for key, value in sizes.items() if key != "env"}
-    words = [word for word in words if word.partition("=")[0] not in sizes]
-    extra = [f"{key}={value}" for key, value in sizes.items()]
-    extra += ["steps_per_env=16"] if words[0] == "train" and words[1] in ("ppo", "gail") else []
-    extra += ["--size", "64"] if words[0] == "video" else []
-    extra += ["--tasks", "2"] if words[0] == "report" else []
-    return [re.sub(r"^n_itr=\d+", "n_itr=3", word) for word in words] + extra
+    """A command of the manual, at a size that takes a moment, and on this machine's CPU."""
+    command, text = words[0], " ".join(words)
+    small = {"n_itr": 2, "meta_batch_size": 2, "max_path_length": 5, "threads": 1}
+    small |= {"test_path_length": 5} if " ml1" in text else {}
+    small |= {"steps_per_env": 16} if re.match("train (ppo|gail)", text) else {}
+    sizes = {"train": small, "sweep": small, "offline": OFFLINE}.get(command, {})
+    keys = {key: value for key, value in sizes.items() if key != "env"}
+    words = [word for word in words if word.partition("=")[0] not in [*keys, "max_steps"]]
+    for pattern, replacement in {
+        r"^n_itr=\d+": "n_itr=3",
+        r"^seed=1,2,.*": "seed=1,2",
+        r"^(ray_workers|worker_threads)=[1-9]\d*": r"\1=1",
+        r"[^=]+:6379$": "local",
+        r"^device=cuda": "device=cpu",
+    }.items():
+        words = [re.sub(pattern, replacement, word) for word in words]
+    options = {"video": ["--size", "64"], "report": ["--tasks", "2"]}.get(command, [])
+    return [*words, *(f"{key}={value}" for key, value in keys.items()), *options]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "../README",
-        "first-experiment",
-        "runs",
-        "studies",
-        "envs",
-        "evaluation",
-        "random-physics",
-        "needs-adaptation",
-        "memory",
-        "off-policy",
-        "meta-world",
-        "single-task",
-        "imitation",
-        "offline",
-    ],
-)
-@pytest.mark.slow
-def test_a_pages_examples_run_in_order(page, monkeypatch):
+def carry_out(program, *words):
+    if program == "meta-rl":
+        assert helpers.command(*shrunk(words)) == 0, words
+    elif "meta_rl.experiments.offline" in words:
+        make_datasets(words[-1], rows=100, ppo_steps=5, threads=1)
+    elif program == "python" and words[0] == "-m":
+        subprocess.run([sys.executable, *words], check=True)
+    elif program == "python":
+        runpy.run_path(words[0], run_name="__main__")
+
+
+@pytest.fixture
+def mlflow(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlflow", module := mock.Mock())
+    module.MlflowClient().create_run.return_value.info.run_id = "one"
+    return module.MlflowClient()
+
+
+@pytest.fixture
+def follow(monkeypatch, mlflow):
+    """Does what a page says, in order. A block whose first line names a file is saved as that."""
     monkeypatch.setattr(launchers, "on_this_machine", helpers.one_by_one)
+    monkeypatch.setattr(launchers, "on_cluster", lambda *args: helpers.one_by_one(*args[:3]))
     monkeypatch.setattr(sys, "path", [*sys.path])
-    manual = (DOCS / f"{page}.md").read_text("utf-8")
-    for language, block in re.findall("```(sh|python)\n(.*?)```", manual, re.DOTALL):
-        if language == "python":
-            exec(block, {})
-            if named := re.match(r"# (\w+\.py)\n", block):
+    names = {}
+
+    def follow(page):
+        for language, block in PAGES[page]:
+            if named := re.match(r"(?:#|<!--) (\w+\.\w+)", block):
                 Path(named[1]).write_text(block, "utf-8")
-            continue
-        for line in block.replace("\\\n", "").splitlines():
-            program, *words = shlex.split(line, comments=True)
-            if "meta_rl.experiments.offline" in words:
-                make_datasets(words[-1], rows=100, ppo_steps=5, threads=1)
-            elif program == "meta-rl":
-                assert helpers.command(*shrunk(words)) == 0, line
-    assert list(Path("runs").rglob("progress.csv"))
+            elif language == "python":
+                exec(block, names)
+            else:
+                for call in calls(block):
+                    carry_out(*call)
+        return names
+
+    yield follow
+    for path in Path().glob("*.py"):
+        sys.modules.pop(path.stem, None)
 
 
-def test_the_manuals_links_lead_somewhere():
-    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
-        for name, part in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            target = page.parent / (name or page.name)
-            assert target.exists(), (page.name, name)
-            titles = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if part else []
-            slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
-            assert not part or part in slugs, (page.name, name, part)
+CHECKED = "docs/how-to/deploy.md", "docs/how-to/logger.md", "docs/how-to/from-promp.md"
 
 
-def test_the_table_of_rules_suits_the_hopper():
-    rules = re.findall(r"\| `(\{field.*)` \|", (DOCS / "random-physics.md").read_text("utf-8"))
-    keys = config.parse_overrides([f"randomize=[{', '.join(rules)}]"])
-    assert len(meta_rl.make_env("Hopper-v5", **keys).get_task()) == len(rules) == 7
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in CHECKED])
+def test_a_pages_examples_run_in_order(page, follow):
+    names = follow(page)
+    assert names or list(Path("runs").rglob("progress.csv"))
 
 
-def test_training_and_testing_scripts():
-    save_files("from-promp.md")
-    runpy.run_path("train.py")
+@pytest.mark.slow
+def test_the_exported_policy_acts_as_the_adapted_agent_does(follow):
+    agent = follow("docs/how-to/deploy.md")["adapted"]
+    exported = torch.export.load("policy.pt2").module()(torch.ones(1, 2))
+    assert exported[0].tolist() == pytest.approx(agent([1.0, 1.0]), abs=1e-6)
+
+
+@pytest.mark.slow
+def test_a_log_writer_in_format_strs_gets_every_row_across_a_resume(follow, mlflow):
+    run = follow("docs/how-to/logger.md")["run"]
+    assert helpers.command("resume", "runs/tracked", "n_itr=3") == 0
+    told = [call for call in mlflow.log_metric.call_args_list if call.args[1] == "LossAfter"]
+    rows = read_csv(Path("runs/tracked/progress.csv"))
+    assert len(rows) == 3 and mlflow.create_run.call_count == 1
+    expected = [(float(row["LossAfter"]), int(row["n_timesteps"])) for row in rows]
+    assert [(call.args[2], call.kwargs["step"]) for call in told] == expected
+    norm = float(read_csv(run.folder / "progress.csv")[-1]["WeightNorm"])
+    assert norm == pytest.approx(run.trainer.policy.params.norm())
+
+
+@pytest.mark.slow
+def test_promps_scripts_train_and_test(follow):
+    follow("docs/how-to/from-promp.md")
     assert len(read_csv(Path("data/runs/hopper/progress.csv"))) == 2
     assert runpy.run_path("evaluate.py")["returns"].shape == (4, 3)
 
 
-def test_runs_from_python_and_from_a_file():
-    Path("example.py").write_text(*blocks("runs.md", "python"))
-    assert runpy.run_path("example.py")["returns"].shape == (20, 4)
-    Path("example.yaml").write_text(*blocks("config.md", "yaml"))
-    assert Run.create("example.yaml").trainer.max_steps == 10**6
+def test_the_table_of_rules_suits_the_hopper():
+    page = (ROOT / "docs/reference/randomize.md").read_text("utf-8")
+    rules = re.findall(r"\| `(\{field.*)` \|", page)
+    keys = config.parse_overrides([f"randomize=[{', '.join(rules)}]"])
+    assert len(meta_rl.make_env("Hopper-v5", **keys).get_task()) == len(rules) == 7
 
 
-def test_your_own_log_writer(monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setitem(sys.modules, "mlflow", mlflow := mock.Mock())
-    (client := mlflow.MlflowClient()).create_run.return_value.info.run_id = "one"
-    save_files("studies.md")
-    run = Run.create("point", SMALL | {"format_strs": ["csv", "tracking:MLflow"], "n_itr": 1})
-    run.train()
-    Run.resume(run.folder, {"n_itr": 2}).train()
-    calls = [call for call in client.log_metric.call_args_list if call.args[1] == "LossAfter"]
-    logged = [(call.args[2], call.kwargs["step"]) for call in calls]
-    rows = read_csv(run.folder / "progress.csv")
-    assert logged == [(float(row["LossAfter"]), int(row["n_timesteps"])) for row in rows]
-    assert client.create_run.call_count == 1
+def test_the_links_into_the_manual_lead_somewhere():
+    """`make docs` checks those inside it."""
+    for page in ROOT.glob("*.md"):
+        for name, part in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
+            assert (ROOT / name).exists(), (page.name, name)
+            titles = re.findall("(?m)^#+ (.*)", (ROOT / name).read_text("utf-8")) if part else []
+            slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert not part or part in slugs, (page.name, name, part)
 
 
-def test_the_page_of_keys_is_what_the_code_generates():
-    page = runpy.run_path(str(DOCS / "make_keys.py"))["page"]()
-    assert (DOCS / "keys.md").read_text("utf-8") == page, "run python docs/make_keys.py"
-
-
-@pytest.mark.parametrize("name", ["PPOMAML", "TRPOMAML", "VPG_DICEMAML"])
-def test_a_script_that_spells_out_every_argument(name):
-    logger.configure(dir="out", format_strs=["stdout", "log", "csv"], snapshot_mode="last_gap")
-    env = meta_rl.normalize(meta_rl.envs.HalfCheetahRandDirecEnv())
-    policy = meta_rl.MetaGaussianMLPPolicy(
-        name="meta-policy",
-        obs_dim=np.prod(env.observation_space.shape),
-        action_dim=np.prod(env.action_space.shape),
-        meta_batch_size=2,
-        hidden_sizes=(8, 8),
-        learn_std=True,
-        hidden_nonlinearity=torch.tanh,
-        output_nonlinearity=None,
-    )
-    sampler = meta_rl.MetaSampler(
-        env=env,
-        policy=policy,
-        rollouts_per_meta_task=2,
-        meta_batch_size=2,
-        max_path_length=10,
-        parallel=True,
-    )
-    shaping = {"discount": 0.99, "gae_lambda": 1, "normalize_adv": True, "positive_adv": False}
-    processor = meta_rl.MetaSampleProcessor(baseline=meta_rl.LinearFeatureBaseline(), **shaping)
-    own = {
-        "PPOMAML": {"num_ppo_steps": 2, "target_outer_step": 0, "init_outer_kl_penalty": 0},
-        "TRPOMAML": {"step_size": 0.01, "inner_type": "log_likelihood", "exploration": False},
-        "VPG_DICEMAML": {"max_path_length": 10, "learning_rate": 1e-3},
-    }[name]
-    if name == "VPG_DICEMAML":
-        processor = meta_rl.DiceMetaSampleProcessor(
-            baseline=meta_rl.LinearTimeBaseline(),
-            max_path_length=10,
-            return_baseline=meta_rl.LinearFeatureBaseline(),
-            **shaping,
-        )
-    counts = {"meta_batch_size": 2, "num_inner_grad_steps": 1}
-    meta_rl.Trainer(
-        algo=getattr(meta_rl, name)(policy=policy, inner_lr=0.1, **counts, **own),
-        policy=policy,
-        env=env,
-        sampler=sampler,
-        sample_processor=processor,
-        n_itr=2,
-        num_inner_grad_steps=1,
-    ).train()
-    assert [row["n_timesteps"] for row in read_csv(Path("out/progress.csv"))] == ["80", "160"]
-    assert torch.equal(joblib.load("out/params.pkl")["policy"].params, policy.params)
-
-
-CHEETAH = {"$class": "maml_zoo.envs.mujoco_envs.half_cheetah_rand_direc.HalfCheetahRandDirecEnv"}
-SWEPT = {"env": CHEETAH, "hidden_nonlinearity": torch.tanh, "output_nonlinearity": None}
-SWEPT |= {"baseline": meta_rl.LinearFeatureBaseline, "scope": None, "parallel": True}
-
-
-@pytest.mark.parametrize(
-    ("saved", "typed", "expected"),
-    [
-        (
-            SWEPT | {"algo": "PPOMAML", "clip_outer": False},
-            {},
-            {"algo": "promp", "clip_outer": False},
-        ),
-        (SWEPT | {"algo": "MAML", "step_size": 0.1}, {"algo": "emaml-trpo"}, {"step_size": 0.1}),
-        ({"env": "MetaPointEnvCorner", "num_promp_steps": 2}, {}, {"num_ppo_steps": 2}),
-        ({"clip_outer": True, "max_epochs": 3}, {"env": "MetaPointEnv"}, {"num_ppo_steps": 3}),
-        (
-            SWEPT | {"algo": "DICE", "baseline": meta_rl.LinearTimeBaseline, "gae_lambda": 1},
-            {"algo": "dice"},
-            {"baseline": "LinearTimeBaseline"},
-        ),
-    ],
-)
-def test_promps_params_files_load(saved, typed, expected):
-    Path("params.json").write_text(
-        json.dumps(saved | SMALL | {"max_path_length": 5}, cls=ClassEncoder)
-    )
-    run = Run.create("params.json", typed)
-    run.train()
-    assert expected.items() <= run.experiment.settings.items()
+@pytest.mark.slow
+def test_the_generated_parts_are_current():
+    stale = [
+        path.name for path, text in generate.pages().items() if path.read_text("utf-8") != text
+    ]
+    assert not stale, "run python -m docs.tools.generate"

@@ -61,7 +61,7 @@ def test_no_shared_code_names_a_method():
 
 @pytest.mark.slow
 def test_mypy_checks_a_users_script():
-    manual = (PACKAGE.parent / "docs" / "from-promp.md").read_text("utf-8")
+    manual = (PACKAGE.parent / "docs" / "how-to" / "from-promp.md").read_text("utf-8")
     good = re.findall("```python\n(.*?)```", manual, re.DOTALL)[0]
     good += "from meta_rl import DICEMAML, Run\nDICEMAML(9, policy, learning_rate=0.1)\n"
     good += "Run.create('point', {'n_itr': 1}, 'out').test(1, [0.5]).mean()\n"

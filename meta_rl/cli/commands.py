@@ -23,17 +23,18 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
-Out = Annotated[Path | None, typer.Option(help="Default: a new folder in data/runs.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Config keys: see `meta-rl list keys`."),
+]
+Out = Annotated[Path | None, typer.Option(help="The run folder. Default: a new one in data/runs.")]
 Deterministic = Annotated[bool, typer.Option("--deterministic", help="Take mean actions.")]
 Folders = Annotated[
     list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")
 ]
 Steps = Annotated[
     int | None,
-    typer.Option(
-        min=0, max=10_000, help="Inner steps. Default: as in training; 0 for a single task."
-    ),
+    typer.Option(min=0, max=10_000, help="Rounds of adaptation. Default: as in training."),
 ]
 Tasks = Annotated[
     int | None,
@@ -41,7 +42,7 @@ Tasks = Annotated[
 ]
 Split = Annotated[str, typer.Option(help="Which tasks: train, validation or test.")]
 TaskFile = Annotated[Path | None, typer.Option(help="A JSON or YAML list of tasks.")]
-Checkpoint = Annotated[str, typer.Option(help="last, or the best in validation.")]
+Checkpoint = Annotated[str, typer.Option(help="Which weights: last, or best in validation.")]
 Labels = Annotated[
     list[str] | None, typer.Option(help="A group's name: one for each in order, or NAME=TEXT.")
 ]
@@ -91,7 +92,9 @@ def test(
     physics: Annotated[
         str | None, typer.Option(help="published or fast. Default: as in training.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder. Default: DIR/test.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the results. Default: DIR/test.")
+    ] = None,
 ) -> None:
     """Score a run's policy before and after adapting, and after adapting to the wrong task."""
     from meta_rl.reports.adaptation import report
@@ -156,7 +159,7 @@ def report(
 def collect(
     folder: Folder,
     out: Annotated[Path, typer.Option(help="A new .npz or .hdf5 file.")],
-    episodes: Annotated[int, typer.Option(min=1)] = 10,
+    episodes: Annotated[int, typer.Option(min=1, help="How many episodes to record.")] = 10,
     deterministic: Deterministic = False,
 ) -> None:
     """Record a run's policy as a dataset in D4RL's layout."""
@@ -190,7 +193,10 @@ def offline(
 def sweep(
     config: Annotated[str, typer.Argument(help="A preset or a config file, or several as A,B,C.")],
     out: Annotated[Path, typer.Option(help="Gets a folder for each run.")],
-    choices: Annotated[list[str] | None, typer.Argument(metavar="[KEY=A,B,...]...")] = None,
+    choices: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=A,B,...]...", help="Config keys, each with its choices."),
+    ] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A cluster's HOST:PORT, or local.")
     ] = None,
@@ -208,7 +214,9 @@ def sweep(
 def plot(
     folders: Folders,
     out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("plot.png"),
-    x: Annotated[str, typer.Option(help="steps, time, minutes or iterations, or A,B.")] = "steps",
+    x: Annotated[
+        str, typer.Option(help="The x axis: steps, time, minutes or iterations, or several as A,B.")
+    ] = "steps",
     log_x: Annotated[bool, typer.Option("--log-x", help="Make that axis logarithmic.")] = False,
     column: Annotated[
         list[str] | None, typer.Option(help="A column of progress.csv, in place of the return.")
@@ -224,9 +232,9 @@ def plot(
     ] = False,
     smooth: Annotated[int, typer.Option(min=1, help="Average over this many iterations.")] = 1,
     label: Labels = None,
-    title: Annotated[str | None, typer.Option(help="Default: the env's name.")] = None,
-    xlabel: Annotated[str | None, typer.Option(help="That of the training curves.")] = None,
-    ylabel: Annotated[str | None, typer.Option(help="That of the training curves.")] = None,
+    title: Annotated[str | None, typer.Option(help="The title. Default: the env's name.")] = None,
+    xlabel: Annotated[str | None, typer.Option(help="The training curves' x label.")] = None,
+    ylabel: Annotated[str | None, typer.Option(help="The training curves' y label.")] = None,
 ) -> None:
     """Draw learning curves, grouped by the settings that differ, with intervals over seeds."""
     from meta_rl.reports.curves import plot_runs
@@ -249,7 +257,9 @@ def video(
         Path | None, typer.Option(help="An .mp4 or .gif file. Default: DIR/video.mp4.")
     ] = None,
     task: Annotated[int, typer.Option(min=0, max=999, help="Which task of the test.")] = 0,
-    steps: Annotated[int | None, typer.Option(min=0, max=10_000, help="Inner steps.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=0, max=10_000, help="Rounds of adaptation.")
+    ] = None,
     size: Annotated[int, typer.Option(min=64, max=1024, help="Each side's pixels.")] = 320,
     deterministic: Deterministic = False,
 ) -> None:

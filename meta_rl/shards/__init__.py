@@ -1,1 +1,1 @@
-"""Who holds the tasks and their samples: this process, or Ray actors. Only this room uses Ray."""
+"""Who holds the tasks and their samples: this process, or Ray actors. Nothing else uses Ray."""

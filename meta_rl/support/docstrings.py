@@ -6,6 +6,10 @@ import textwrap
 from typing import Any, TypeVar
 
 C = TypeVar("C", bound=type)
+# A break inside a word or a link would come back as a space.
+_WRAPPER = textwrap.TextWrapper(
+    96, " " * 4, " " * 8, break_long_words=False, break_on_hyphens=False
+)
 
 
 def meanings(thing: Any, title: str = "Args") -> dict[str, str]:
@@ -20,9 +24,7 @@ def documented(cls: C) -> C:
     """Completes a class's `Args:` from its base classes, so that `help` explains them all."""
     known = {name: text for base in cls.__mro__[::-1] for name, text in meanings(base).items()}
     entries = [
-        textwrap.fill(
-            f"{name}: {known[name]}", 96, initial_indent=" " * 4, subsequent_indent=" " * 8
-        )
+        _WRAPPER.fill(f"{name}: {known[name]}")
         for name in inspect.signature(cls.__init__).parameters  # type: ignore[misc]
         if name in known
     ]

@@ -59,7 +59,12 @@ CASES["varibad"] |= {"n_itr": 25, "belief_kl_weight": 0.01}
 CASES["sac"] = ONE | REPLAY | {"algo": "sac", "meta_batch_size": 4}
 CASES["pearl"] = TWO | REPLAY | {"algo": "pearl", "train_tasks": 2, "updates_per_step": 1}
 CASES["pearl"] |= {"belief_size": 1, "encoder_sizes": [16], "tasks_per_update": 4, "n_itr": 12}
-CASES["pearl"] |= {"rollouts_per_meta_task": 4, "context_steps": 2, "target_entropy": -1, "learning_rate": 0.01}
+CASES["pearl"] |= {
+    "rollouts_per_meta_task": 4,
+    "context_steps": 2,
+    "target_entropy": -1,
+    "learning_rate": 0.01,
+}
 CASES["gail"] = CASES["ppo"] | {"method": "gail", "expert": "expert.npz"}
 CASES["gail"] |= {"discriminator_minibatches": 4, "discriminator_learning_rate": 0.01}
 CASES["valor"] = CASES["ppo"] | {"method": "valor", "max_contexts": 2, "decoder_size": 4}

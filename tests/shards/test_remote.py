@@ -11,7 +11,7 @@ import networks  # before any worker starts, since only imported files are sent
 import numpy as np
 import pytest
 import torch
-from helpers import CAVIA, GAIL, ONE, RL2, VARIBAD, build, command, timeless, trained
+from helpers import CAVIA, GAIL, ONE, PEARL, RL2, VARIBAD, build, command, timeless, trained
 
 from meta_rl import Run, Sweep, UserError, logger
 from meta_rl.runs import sweeps
@@ -101,7 +101,7 @@ def test_workers_give_a_local_runs_samples_and_update(workers, address, float64)
     cases += [{"network": f"{networks.__name__}:Skip", "trainable_inner_step_size": True}]
     cases += [CAVIA | {"num_minibatches": 2}, cases[1] | {"fisher_share": 0.5}]
     cases += [{"env": "helpers:heavy_hopper"}, GAIL | {"env": "helpers:FallingPoint"}]
-    cases += [RL2 | {"memory": f"{networks.__name__}:LSTM"}, VARIBAD]
+    cases += [RL2 | {"memory": f"{networks.__name__}:LSTM"}, VARIBAD, PEARL]
     cases = [body | case for case in cases] + [ONE | {"env": "Hopper-v5", "num_minibatches": 2}]
     with contextlib.closing(build(ray_workers=workers, ray_address=address).make_shards()) as team:
         for keys in cases:

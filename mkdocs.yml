@@ -1,0 +1,76 @@
+site_name: meta-rl
+strict: true
+use_directory_urls: false # so that the pages also open as plain files
+exclude_docs: tools/
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.top, search.highlight]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+extra_css: [style.css]
+
+markdown_extensions:
+  - toc: { permalink: true, toc_depth: 3 }
+  - pymdownx.highlight
+  - pymdownx.superfences:
+      custom_fences:
+        - { name: math, class: formula, format: !!python/name:docs.tools.formulas.render "" }
+
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - Which method?: which-method.md
+  - How to:
+      - Your own env: how-to/env.md
+      - Your own robot: how-to/robot.md
+      - Your own network: how-to/network.md
+      - Your own algorithm: how-to/algorithm.md
+      - Your own logger: how-to/logger.md
+      - Is adaptation needed?: how-to/needs-adaptation.md
+      - Held-out tasks: how-to/held-out.md
+      - Compare methods: how-to/compare.md
+      - Meta-World: how-to/meta-world.md
+      - A cluster: how-to/cluster.md
+      - A GPU: how-to/gpu.md
+      - Deploy a policy: how-to/deploy.md
+      - Run from Python: how-to/python.md
+      - Coming from ProMP: how-to/from-promp.md
+  - Methods:
+      - methods/inner-step.md
+      - methods/promp.md
+      - methods/cavia.md
+      - methods/maml.md
+      - methods/dice.md
+      - methods/rl2.md
+      - methods/varibad.md
+      - methods/pearl.md
+      - methods/ppo.md
+      - methods/sac.md
+      - methods/gail.md
+      - methods/valor.md
+      - methods/loop.md
+  - Reference:
+      - reference/commands.md
+      - reference/presets.md
+      - reference/configs.md
+      - reference/keys.md
+      - reference/api.md
+      - reference/families.md
+      - reference/envs.md
+      - reference/randomize.md
+      - reference/meta-world.md
+      - reference/tests.md
+      - reference/run-folders.md
+      - reference/datasets.md
+      - reference/results.md
+      - reference/performance.md
+      - reference/architecture.md
+  - Glossary: glossary.md
