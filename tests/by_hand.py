@@ -100,14 +100,15 @@ class ProMPByHand:
         return theta | {name: theta[name] - self.alpha[name] * g / length for name, g in moved}
 
     def unroll(self, batches, olds):
-        """One task's outer loss and KLs. The first call notes the policies that sampled."""
+        """One task's outer loss and KLs. The first call notes the old policies and advantages."""
         theta, kls = self.theta, []
         for k, paths in enumerate(batches):
             actions = torch.tensor(np.vstack([path["actions"] for path in paths]))
             policy = self.policy(theta, np.vstack([path["observations"] for path in paths]))
-            old = olds.setdefault(k, Normal(policy.loc.detach(), policy.scale.detach()))
+            if k not in olds:
+                olds[k] = Normal(policy.loc.detach(), policy.scale.detach()), self.advantages(paths)
+            old, advantages = olds[k]
             ratio = (policy.log_prob(actions) - old.log_prob(actions)).sum(1).exp()
-            advantages = self.advantages(paths)
             kls.append(kl_divergence(old, policy).sum(1).mean())
             if k < len(batches) - 1:
                 theta = self.inner_step(theta, -(ratio * advantages).mean())

@@ -7,9 +7,13 @@ import pytest
 import torch
 from helpers import TINY
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import meta_rl
 
+# Outside a run, their idle threads would spin against the other process of tests.
+torch.set_num_threads(1)
+threadpool_limits(1)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

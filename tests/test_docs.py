@@ -134,7 +134,8 @@ def test_a_log_writer_in_format_strs_gets_every_row_across_a_resume(follow, mlfl
 @pytest.mark.slow
 def test_promps_scripts_train_and_test(follow):
     follow("docs/how-to/from-promp.md")
-    assert len(read_csv(Path("data/runs/hopper/progress.csv"))) == 2
+    rows = read_csv(Path("data/runs/hopper/progress.csv"))
+    assert [row["Itr"] for row in rows] == [*"01", *"012"]  # training's, and then the Tester's
     assert runpy.run_path("evaluate.py")["returns"].shape == (4, 3)
 
 

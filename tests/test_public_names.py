@@ -54,9 +54,8 @@ def test_no_shared_code_names_a_method():
     ]
     for path in PACKAGE.rglob("*.py"):
         if not any(part in path.as_posix() for part in allowed):
-            assert not re.search(
-                r"gail|valor|rl2|varibad|pearl|\bsac\b", path.read_text("utf-8"), re.IGNORECASE
-            ), path
+            code = re.sub(r"\]\(\S+\)", "]", path.read_text("utf-8"))  # a link may lead to its page
+            assert not re.search(r"gail|valor|rl2|varibad|pearl|\bsac\b", code, re.IGNORECASE), path
 
 
 @pytest.mark.slow
@@ -70,4 +69,6 @@ def test_mypy_checks_a_users_script():
     words = [sys.executable, "-m", "mypy", Path("script.py").resolve()]
     said = subprocess.run(words, cwd=PACKAGE.parent, capture_output=True, text=True).stdout
     first = good.count("\n") + 1
-    assert re.findall(r":(\d+): error", said) == [str(first + i) for i in range(len(bad))], said
+    assert re.findall(r"script.py:(\d+): error", said) == [
+        str(first + i) for i in range(len(bad))
+    ], said

@@ -92,7 +92,8 @@ def described(name, thing):
         )
         rows.append([f"`{parameter.name}`", default(parameter), known[parameter.name]])
     prose = re.split(r"\n\n(?:Args|Attributes):\n", inspect.cleandoc(thing.__doc__))[0]
-    parts = [f"`{name}({', '.join(words)})`\n", prose.replace("<", "&lt;") + "\n"]
+    parts = [f"`{name}({', '.join(words)})`\n"] if words or inspect.isroutine(thing) else []
+    parts.append(prose.replace("<", "&lt;") + "\n")
     parts += [table(["Argument", "Default", "Meaning"], rows)] if rows else []
     if attributes := meanings(thing, "Attributes"):
         parts.append(

@@ -1,7 +1,12 @@
 """Renders a `math` block as MathML, which a browser shows with no script and no network."""
 
 from latex2mathml.converter import convert
+from pymdownx.superfences import SuperFencesException
 
 
 def render(source, language, css_class, *_, **__):
-    return f'<div class="{css_class}">{convert(source, display="block")}</div>'
+    # Browsers put no space around the name of a function.
+    mathml = convert(source.replace(r"\log", r"\,\log\,"), display="block")
+    if "\\" in mathml:
+        raise SuperFencesException(f"this formula has a command that is not known: {source}")
+    return f'<div class="{css_class}">{mathml}</div>'

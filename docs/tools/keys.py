@@ -103,10 +103,7 @@ def tables(parts, parameters, elsewhere, *columns):
             names = catalog.METHODS if key == "method" else choices(parameters[key].annotation)
             text = f"{meaning} One of {', '.join(map(shown, names))}." if names else meaning
             rows.append([f"`{key}`", first, "" if last == first else last, text])
-        rows = [["Key", "Default", "One task", "Meaning"], *rows]
-        if not any(row[2] for row in rows[1:]):
-            rows = [[*row[:2], row[3]] for row in rows]
-        yield f"\n## {title}\n\n{table(rows[0], rows[1:])}"
+        yield f"\n## {title}\n\n" + table(["Key", "Default", "One task", "Meaning"], rows)
 
 
 def page():

@@ -72,8 +72,6 @@ def comparison(rows, more=(), each_seed=True):
         lines.append([label, *costs, *cells, *seeds, *others])
     headings = ["Run", "Steps", *(["Minutes"] if timed else []), "Before", "After", "Wrong task"]
     headings += [*(["Seeds"] if each_seed else []), *more]
-    columns = [column for column in zip(headings, *lines, strict=True) if any(column[1:])]
-    headings, *lines = zip(*columns, strict=True)
     return table(headings, lines)
 
 
@@ -180,6 +178,15 @@ def single_task():
     return table(["The mean, and each seed", "HalfCheetah", "Hopper", "Walker2d"], rows)
 
 
+def sac():
+    rows = [
+        ["`sac env=Pendulum-v1 max_steps=2e4`", "20,000", 2, with_seeds("sac-pendulum")],
+        ["`sac env=HalfCheetah-v5`", "100,000", "12 to 13", with_seeds("sac-cheetah")],
+        ["Stable-Baselines3's SAC on the same", "100,000", 29, "3,358"],
+    ]
+    return table(["Run", "Steps", "Minutes", "The mean return, and each seed's"], rows)
+
+
 def gail():
     rows = []
     for env, body, low, high in (
@@ -220,4 +227,4 @@ COMPARISONS = {
 TABLES = {name: functools.partial(comparison, rows) for name, rows in COMPARISONS.items()}
 TABLES["headline"] = functools.partial(comparison, DIRECTION, each_seed=False)
 TABLES |= {"published": published, "navigation": navigation, "meta-world": meta_world}
-TABLES |= {"single-task": single_task, "gail": gail, "offline": offline}
+TABLES |= {"single-task": single_task, "sac": sac, "gail": gail, "offline": offline}

@@ -374,8 +374,8 @@ class RandomPhysics(MujocoFamily):
     """Tasks that scale every element of some model fields by bᵘ, u ~ U(±log_scale_limit).
 
     Args:
-        log_scale_limit: The largest size of the exponent u.
-        bases: For each field to vary, its b. None takes the class's `randomized`.
+        log_scale_limit: Each factor is its field's base to a power between minus and plus this.
+        bases: A dict from each field to vary to its base. None takes the class's `randomized`.
     """
 
     randomized = {"body_mass": 1.5, "body_inertia": 1.5, "dof_damping": 1.3, "geom_friction": 1.5}

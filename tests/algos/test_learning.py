@@ -7,8 +7,7 @@ from gymnasium.spaces import Box
 from helpers import CONTEXT, META_ALGORITHMS, SINGLE_TASK, build
 
 import meta_rl
-from meta_rl import SAC
-from meta_rl.algos.objective import Objective
+from meta_rl import SAC, MAMLAlgo
 from meta_rl.evaluation import evaluate
 from meta_rl.offline.learners import OfflineLearner
 
@@ -44,7 +43,9 @@ REPLAY |= {"batch_size": 16, "discount": 0}
 
 def rate(name, adam=0.1):
     return {"algo": name} | (
-        {"step_size": 0.3} if "trpo" in name or name == "npg" else {"learning_rate": adam}
+        {"step_size": 0.1, "cg_iters": 3, "cg_damping": 0.1}
+        if "trpo" in name or name == "npg"
+        else {"learning_rate": adam}
     )
 
 
@@ -124,7 +125,7 @@ def test_it_learns(name):
 @pytest.mark.parametrize("name", METHODS)
 def test_it_does_not_learn_with_its_update_reversed(name, monkeypatch):
     """Only the policy's, since a critic that was reversed too would undo that."""
-    gradient, soft_losses, descend = Objective.gradient, SAC.soft_losses, OfflineLearner.descend
+    step, soft_losses, descend = MAMLAlgo.descend, SAC.soft_losses, OfflineLearner.descend
 
     def reversed_losses(*args):
         losses = soft_losses(*args)
@@ -133,7 +134,7 @@ def test_it_does_not_learn_with_its_update_reversed(name, monkeypatch):
     def reversed_descent(self, part, loss):
         return descend(self, part, lambda params: (-1 if part == "actor" else 1) * loss(params))
 
-    monkeypatch.setattr(Objective, "gradient", lambda *args: -gradient(*args))
+    monkeypatch.setattr(MAMLAlgo, "descend", lambda self, loss, x: 2 * x - step(self, loss, x))
     monkeypatch.setattr(SAC, "soft_losses", reversed_losses)
     monkeypatch.setattr(OfflineLearner, "descend", reversed_descent)
     assert METHODS[name](name) < 0.25

@@ -136,6 +136,12 @@ def test_advantages_run_on_through_a_trial():
     np.testing.assert_allclose(returns, expected + values, atol=1e-4)
 
 
+def test_the_critic_is_told_how_much_of_the_episode_and_of_the_trial_is_past():
+    _, samples = sampled(**RL2 | {"trial_episodes": 2, "max_path_length": 2})
+    expected = [[0, 0], [0.5, 0.25], [0, 0.5], [0.5, 0.75]]
+    assert samples.targets["progress"].tolist() == expected * 12
+
+
 def test_paths_that_a_user_has_looked_at_are_still_trials():
     episodes = build(**RL2).sampler.obtain_samples()
     assert Episodes.of(dict(episodes)).trials().lengths.tolist() == [18] * 12

@@ -103,6 +103,38 @@ def test_the_targets_follow_at_their_rate():
     np.testing.assert_allclose(algo.targets, 0.7 * first + 0.3 * algo.critics, atol=1e-7)
 
 
+def test_the_rate_decays_once_for_each_iteration():
+    trainer, rates = build(**SAC | {"n_itr": 3}, learning_rate=0.1, learning_rate_decay=0.5), []
+    trainer.train(lambda row: rates.append(trainer.algo.adam.learning_rate))
+    assert rates == [0.1, 0.05, 0.025]
+
+
+def test_an_update_gets_normalised_states_and_scaled_rewards():
+    """The env counts its steps, and pays 1 for each."""
+    keys = {"env": "helpers:CountingEnv", "scale_reward": 3, "batch_size": 50}
+    trainer, seen = build(**SAC | keys), []
+    losses = trainer.algo.losses
+    trainer.algo.losses = lambda *args: seen.append(args[-1]) or losses(*args)
+    trainer.train()
+    draw, counts = seen[-1], np.arange(5)
+    standard = (counts - counts.mean()) / counts.std()
+    np.testing.assert_allclose(draw["states"].unique(), standard, atol=1e-3)
+    np.testing.assert_allclose(draw["next_states"] - draw["states"], 1 / counts.std(), atol=1e-3)
+    assert draw["rewards"].unique().tolist() == [3]
+
+
+def test_actions_are_stretched_onto_lopsided_bounds_and_back():
+    policy = meta_rl.SquashedPolicy(1, Box(1.0, 5.0, (1,)))
+    assert policy.unit(np.array([[1.0], [4.0], [5.0]])).ravel().tolist() == [-1, 0.5, 1]
+    assert policy.bounded(torch.tensor([[0.5]]).atanh()).item() == pytest.approx(4)
+
+
+def test_what_the_encoder_reads_of_a_step_by_hand():
+    policy = meta_rl.PosteriorPolicy(1, Box(-1, 1, (1,)))
+    steps = torch.tensor([[2, 0.5, 7, 5, 0], [2, 0.5, 7, 5, 1]])  # s, a, r, s′, ended
+    assert policy.context(*steps.split(1, 1)).tolist() == [[2, 0.5, 7, 3], [2, 0.5, 7, 0]]
+
+
 def test_which_losses_reach_which_parameters():
     algo, draw = with_a_draw(PEARL)
     params = algo.meta_params.requires_grad_()

@@ -56,7 +56,7 @@ def test_advantages_equal_a_plain_loop_and_the_inner_step_keeps_its_own(own_view
     codes = (codes - codes.mean(0)) / np.sqrt(codes.var(0) + 1e-4)
     assert 0 < last.episodes.fell.sum() < 12
     for task, code in enumerate(codes):
-        expected = []
+        expected, estimates = [], []
         for path in last.episodes[task]:
             states = [*path["observations"], path["last_observation"]]
             inputs = torch.tensor(np.array([[*state, *code] for state in states]))
@@ -64,6 +64,8 @@ def test_advantages_equal_a_plain_loop_and_the_inner_step_keeps_its_own(own_view
             values[-1] *= path["ending"].name == "TIME_LIMIT"
             deltas = path["rewards"] + 0.9 * values[1:] - values[:-1]
             expected += [np.polyval(deltas[t:][::-1], 0.72) for t in range(len(deltas))]
+            estimates += list(values[:-1])
+        np.testing.assert_allclose(last[task]["lambda_returns"], np.add(expected, estimates))
         standard = (expected - np.mean(expected)) / np.std(expected)
         np.testing.assert_allclose(last[task]["advantages"], standard, atol=1e-6)
 

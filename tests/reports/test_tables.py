@@ -22,7 +22,10 @@ def test_students_interval_has_the_tabulated_width(n, t):
     values = np.random.default_rng(0).normal(size=n)
     low, high = t_interval(values)
     assert (high - low) / 2 / (values.std(ddof=1) / n**0.5) == pytest.approx(t, abs=1e-3)
-    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -100])) == 3.5
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 60, -100])) == 3.5
 
 
 def test_a_sweep_of_presets_becomes_a_table(monkeypatch, capsys):

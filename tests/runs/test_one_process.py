@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ONE, timeless
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import meta_rl
 from meta_rl import Run, load_policy, logger
@@ -80,8 +80,16 @@ def host():
     return generators, torch.get_num_threads(), blas[:1], settings
 
 
+@pytest.fixture
+def two_threads():
+    torch.set_num_threads(2)
+    with threadpool_limits(2):
+        yield
+    torch.set_num_threads(1)
+
+
 @pytest.mark.parametrize("together", [interleaved, nested, in_threads])
-def test_each_run_equals_the_run_alone_and_the_host_is_untouched(together):
+def test_each_run_equals_the_run_alone_and_the_host_is_untouched(together, two_threads):
     before, runs = host(), together(CONFIGS)
     for run in runs:
         Run.open(run.folder).test(1), load_policy(run.folder)

@@ -69,7 +69,7 @@ IN_THE_UPDATE = {
 @pytest.mark.parametrize("key", IN_THE_UPDATE)
 def test_training_with_the_key_equals_a_plain_loop(key, float64):
     value, context = IN_THE_UPDATE[key]
-    keys = {"num_ppo_steps": 2} | context | {key: value}
+    keys = {"num_ppo_steps": 2, "meta_batch_size": 2} | context | {key: value}
     trainer, batches = build(**keys), []
     start, sample = trainer.policy.get_param_values(), trainer.sampler.obtain_samples
 

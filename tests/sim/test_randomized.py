@@ -152,6 +152,13 @@ def test_draws_are_log_uniform_and_one_for_each_element():
 HUMANOID = envs.HumanoidRandDirecEnv().model
 
 
+def test_an_amount_to_add_is_uniform_over_its_range():
+    env = make_env("HalfCheetah-v5", randomize=[{"field": "opt.gravity", "add": [-2, 6]}])
+    amounts = [task["opt.gravity"] for task in env.sample_tasks(3000)]
+    quartiles = np.quantile(amounts, [0, 0.25, 0.5, 0.75, 1])
+    np.testing.assert_allclose(quartiles, [-2, 0, 2, 4, 6], atol=0.3)
+
+
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.floats(0.01, 1), st.floats(1, 100), st.floats(0, 1), st.integers(0, 99))
 def test_inertias_stay_possible_and_keep_their_proportions(low, high, most, seed):

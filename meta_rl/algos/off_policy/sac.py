@@ -45,9 +45,9 @@ BLOCK_ROWS = 2**14  # of the updates that are drawn, and sent to the device, tog
 class SAC(Rule):
     """One Adam step on three losses, each of which reaches only its own parameters:
 
-    L_Q = Σₖ ⟨(Qₖ(s, a) − r − γ (1 − fell) (min Q̄(s′, a′) − α log π(a′|s′)))²⟩
-    L_π = ⟨α log π(ã|s) − min Q(s, ã)⟩
-    L_α = −log α ⟨log π(ã|s) + target_entropy⟩
+    - L_Q = Σₖ ⟨(Qₖ(s, a) − r − γ (1 − fell) (min Q̄(s′, a′) − α log π(a′|s′)))²⟩
+    - L_π = ⟨α log π(ã|s) − min Q(s, ã)⟩
+    - L_α = −log α ⟨log π(ã|s) + target_entropy⟩
 
     Args:
         policy: A `SquashedPolicy`.
