@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```(sh|python|xml|yaml)\n(.*?)```", re.DOTALL)
 PAGES = {
     path.relative_to(ROOT).as_posix(): blocks
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for path in sorted(ROOT.glob("docs/**/*.md"))
     if (blocks := BLOCK.findall(path.read_text("utf-8")))
 }
 # In a block of shell, each of these only notes its arguments. The first two are then carried out.

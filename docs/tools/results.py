@@ -222,6 +222,14 @@ COMPARISONS = {
     "cavia-forms": [("`cavia max_steps=4e6`", "cavia/4M"), ("The larger form", "cavia/larger")],
     "cavia-bodies": presets("walker-dir"),
     "rl2-speed": presets("rl2-cheetah-vel"),
+    "cheetah-speed": [
+        (f"`{name}`", f"cheetah-speed/{name}")
+        for name in ("promp", "rl2", "varibad", "blind", "oracle")
+    ],
+    "pearl": [
+        ("`pearl` on the point, as above", "point/pearl"),
+        ("`pearl-cheetah-vel`", "cheetah-speed/pearl"),
+    ],
     "pixels": [("`point`", "point/point"), ("`point-pixels`", "point/pixels")],
 }
 TABLES = {name: functools.partial(comparison, rows) for name, rows in COMPARISONS.items()}

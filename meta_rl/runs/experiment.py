@@ -199,6 +199,7 @@ class Experiment(Builder):
         if keys.algo in catalog.ALGORITHMS and not algo.single_task:
             self.notices += notices.misnomers(self.settings, published)
         self.notices += notices.about_env(env, self.settings, self._config.from_presets)
+        self.notices += notices.far_view(self.settings)
         batch = sampler.num_tasks * sampler.rollouts_per_meta_task * sampler.schedule.steps
         self.notices += notices.early_decay(
             self.settings, batch * (trainer.num_inner_grad_steps + 1)

@@ -62,6 +62,17 @@ def early_decay(settings: Values, steps_per_iteration: int) -> Iterator[str]:
         )
 
 
+def far_view(settings: Values) -> Iterator[str]:
+    """A critic that looks far beyond the time limit has only its own guesses to go by."""
+    length, discount = settings["max_path_length"], settings.get("discount", 0)
+    guesses = settings.get("bootstrap") and settings.get("baseline") == "MLPBaseline"
+    if guesses and length >= 10 and 2 * length * (1 - discount) < 1:
+        yield (
+            f"discount={discount} looks far beyond episodes of {length} steps, which can mislead "
+            f"the critic: try discount={1 - 5 / length:.2f} too"
+        )
+
+
 def about_env(env: Env, settings: Values, from_presets: set[str]) -> Iterator[str]:
     """Where the env and the config ask for different things."""
     name, length, own = env_name(env), settings["max_path_length"], own_horizon(env)

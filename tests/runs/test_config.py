@@ -169,3 +169,10 @@ def test_tuned_presets_leave_the_task_alone(preset):
     tuned, paper = settings(preset), settings(f"paper/{preset}")
     task = ["env", "env_args", "max_path_length", "num_inner_grad_steps", "rollouts_per_meta_task"]
     assert [tuned[key] for key in task] == [paper[key] for key in task]
+
+
+@pytest.mark.parametrize(("length", "said"), [(30, ["try discount=0.83 too"]), (100, [])])
+def test_a_critic_that_looks_far_beyond_its_episodes_is_pointed_out(length, said):
+    given = config.load("blind", {"env": "MetaPointGoalEnv", "max_path_length": length})
+    found = [notice for notice in Experiment(given).notices if "critic" in notice]
+    assert [notice.partition(": ")[2] for notice in found] == said
