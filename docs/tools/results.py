@@ -53,9 +53,10 @@ def millions(runs):
     return f"{np.mean([run.steps for run in runs]) / 1e6:.1f}M"
 
 
-def comparison(rows, more=(), each_seed=True):
+def comparison(rows, more=(), each_seed=True, minutes=True):
     """Each row is a label, the name of its stored runs, and a cell for each of `more` headings."""
-    lines, timed = [], all(np.isfinite(run.minutes) for row in rows for run in stored(row[1]))
+    lines = []
+    timed = minutes and all(np.isfinite(run.minutes) for row in rows for run in stored(row[1]))
     for label, name, *others in rows:
         runs = stored(name)
         step = 0 if "blind" in name or "oracle" in name else -1  # which is the one to compare
@@ -96,6 +97,10 @@ HIDDEN_PHYSICS = [
     *family("A dead leg", "ant-leg", "blind", "oracle"),
     *family("The hopper", "hopper-params-best", "blind", "oracle"),
     *family("The walker", "walker-params", "blind", "oracle"),
+]
+PEARL = [
+    ("`pearl` on the point, as above", "point/pearl"),
+    ("`pearl-cheetah-vel`", "cheetah-speed/pearl"),
 ]
 ABLATIONS = {
     "meta_batch_size=40 num_minibatches=1": "40-tasks",
@@ -226,13 +231,10 @@ COMPARISONS = {
         (f"`{name}`", f"cheetah-speed/{name}")
         for name in ("promp", "rl2", "varibad", "blind", "oracle")
     ],
-    "pearl": [
-        ("`pearl` on the point, as above", "point/pearl"),
-        ("`pearl-cheetah-vel`", "cheetah-speed/pearl"),
-    ],
     "pixels": [("`point`", "point/point"), ("`point-pixels`", "point/pixels")],
 }
 TABLES = {name: functools.partial(comparison, rows) for name, rows in COMPARISONS.items()}
 TABLES["headline"] = functools.partial(comparison, DIRECTION, each_seed=False)
+TABLES["pearl"] = functools.partial(comparison, PEARL, minutes=False)  # some shared their core
 TABLES |= {"published": published, "navigation": navigation, "meta-world": meta_world}
 TABLES |= {"single-task": single_task, "sac": sac, "gail": gail, "offline": offline}

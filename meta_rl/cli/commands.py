@@ -128,13 +128,15 @@ def report(
     checkpoint: Checkpoint = "last",
     deterministic: Deterministic = False,
     keys: Annotated[
-        list[str] | None, typer.Option("--with", metavar="KEY=VALUE", help="A key for the tests.")
+        list[str] | None,
+        typer.Option(
+            "--with", metavar="KEY=VALUE", help="A key for the tests. LABEL:KEY is for one label."
+        ),
     ] = None,
 ) -> None:
     """A table with a row for each group of seeds. Runs that are untested or stale are tested."""
     from meta_rl.reports import tables
     from meta_rl.runs.config import parse_overrides
-    from meta_rl.runs.run import opened_for_test
     from meta_rl.runs.testing import Plan
     from meta_rl.support.files import write_text
 
@@ -143,11 +145,12 @@ def report(
         raise UserError(f"{out} is among a run's own files: choose another --out")
     study = tables.Study(
         Plan(steps, None, deterministic, tasks, split, task_file),
-        lambda folder: opened_for_test(folder, changes, checkpoint, steps),
+        changes,
+        checkpoint,
         lambda notice: display.notes([notice]),
     )
     rows = study.rows(folders, iqm, label or [])
-    text = tables.FORMATS[form](rows, caption := tables.caption(rows, iqm))
+    text = tables.FORMATS[form](rows, caption := tables.caption(rows, iqm, keys or []))
     display.notes([caption] if out or form == "csv" else [])
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -124,5 +124,6 @@ def sweep(grid: "Sweep", ray: str | None) -> bool:
     columns = list({key: None for row in rows for key in row})
     cells = [[row.get(key, "") for key in columns] for row in rows]
     table(columns, [[f"{c:.1f}" if isinstance(c, float) else c for c in row] for row in cells])
+    out.print("These returns are of the last training batch alone, after so many inner steps.")
     out.print(f"Next: meta-rl report {shlex.quote(str(grid.out))}")
     return all(row["status"] == "finished" for row in rows)

@@ -1,5 +1,6 @@
 """`meta-rl report`: a row for each group of seeds, as Markdown, LaTeX or CSV."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ import numpy as np
 
 from meta_rl.reports import plots
 from meta_rl.reports.logs import IGNORED, RunLog, find_logs, grouped, renamed
-from meta_rl.runs.run import Run
+from meta_rl.runs.run import Run, opened_for_test
 from meta_rl.runs.testing import Plan, steps_are_episodes
 from meta_rl.support.errors import UserError, unknown
 from meta_rl.support.formats import as_text, csv_text
@@ -41,6 +42,7 @@ class Row(NamedTuple):
     name: str
     seeds: int
     cells: dict[str, Estimate]
+    fine_tuned: bool = False  # it was not trained to adapt, and yet its test takes steps
 
 
 @dataclass
@@ -49,12 +51,15 @@ class Study:
 
     Args:
         plan: The test. A run's stored one is used if it is that test, of the same weights.
-        opened: Opens a run folder, with the keys and the checkpoint to test.
+        keys: Config keys for the tests. One that is written `LABEL:KEY` goes only to the runs with
+            that label.
+        checkpoint: The weights to test: `last` or `best`.
         tell: Gets each notice.
     """
 
     plan: Plan
-    opened: Callable[[Path], Run]
+    keys: Mapping[str, Any]
+    checkpoint: str
     tell: Callable[[str], None]
 
     def rows(
@@ -64,6 +69,9 @@ class Study:
             raise UserError(f"{files[0]} is no run folder; the table's own name follows --out")
         groups = grouped(find_logs(places, "versions.json"), IGNORED)
         names, rows = renamed(groups, labels), []
+        known = {_label(log) for logs in groups.values() for log in logs}
+        if strays := {key.rpartition(":")[0] for key in self.keys} - known - {""}:
+            raise UserError(f"none of these runs has the label {min(strays)!r}")
         runs = {
             name: [run for log in logs if (run := self._trained(log))]
             for name, logs in groups.items()
@@ -75,13 +83,20 @@ class Study:
             seeds = [self._figures(run, any_size) for run in runs[name]]
             keys = [key for key in HEADINGS if seeds and all(key in seed for seed in seeds)]
             cells = {key: _estimate(np.array([seed[key] for seed in seeds]), iqm) for key in keys}
-            rows += [Row(names[name], len(seeds), cells)] if seeds else []
+            fine_tuned = any(map(self._fine_tuned, runs[name]))
+            rows += [Row(names[name], len(seeds), cells, fine_tuned)] if seeds else []
         if not rows:
             raise UserError("none of these runs has been trained yet")
         return rows
 
+    def _keys(self, log: RunLog) -> dict[str, Any]:
+        """The keys for all runs, and over them those for this run's label."""
+        own = f"{_label(log)}:"
+        shared = {key: value for key, value in self.keys.items() if ":" not in key}
+        return shared | {k.removeprefix(own): v for k, v in self.keys.items() if k.startswith(own)}
+
     def _trained(self, log: RunLog) -> Run | None:
-        run = self.opened(log.folder)
+        run = opened_for_test(log.folder, self._keys(log), self.checkpoint, self.plan.steps)
         for notice in run.experiment.notices:
             self.tell(f"{log.folder}: {notice}")
         if not run.trainer.itr:
@@ -91,6 +106,11 @@ class Study:
     def _plan(self, run: Run) -> Plan:
         """A method that cannot adapt takes no steps, however many the others take."""
         return self.plan if run.trainer.algo.adapts else replace(self.plan, steps=0)
+
+    def _fine_tuned(self, run: Run) -> bool:
+        trainer, steps = run.trainer, self._plan(run).steps
+        plain = trainer.algo.single_task and not trainer.policy.has_memory
+        return plain and bool(run.default_steps if steps is None else steps)
 
     def _tested_alike(self, runs: list[Run]) -> bool:
         """Whether every run has a stored test, and all of them on equally many tasks."""
@@ -125,6 +145,10 @@ class Study:
         return {key: float(value) for key, value in figures.items() if not np.isnan(value)}
 
 
+def _label(log: RunLog) -> str:
+    return str(log.settings.get("label") or "")
+
+
 def _estimate(values: np.ndarray, iqm: bool) -> Estimate:
     if len(values) < 2:
         return Estimate(values[0], None)
@@ -133,14 +157,21 @@ def _estimate(values: np.ndarray, iqm: bool) -> Estimate:
     return Estimate(values.mean(), t_interval(values))
 
 
-def caption(rows: Sequence[Row], iqm: bool) -> str:
+def caption(rows: Sequence[Row], iqm: bool, keys: Sequence[str]) -> str:
+    """One line, so that it stays a comment in LaTeX. `keys` are the tests' KEY=VALUE words."""
     sentences = []
     if any(row.seeds > 1 for row in rows):
         middle, kind = ("interquartile mean", "bootstrap") if iqm else ("mean", "Student's t")
         sentences.append(f"Each cell is the {middle} over seeds, with its 95% {kind} interval.")
     if any(row.seeds == 1 for row in rows):
         sentences.append("A row from one seed has no interval.")
-    return " ".join(sentences)
+    if plain := [row.name for row in rows if row.fine_tuned]:
+        sentences.append(
+            f"Read Before for {' and '.join(plain)}: the later columns are after fine-tuning."
+        )
+    if keys:
+        sentences.append(f"The tests had {', '.join(keys)}.")
+    return " ".join(" ".join(sentences).split())
 
 
 def _shown(key: str, cell: Estimate | None) -> str:
@@ -157,7 +188,7 @@ def _lines(rows: Sequence[Row], escaped: Callable[[str], str]) -> list[list[str]
     """The heading and the rows as text, without the columns that no row has."""
     keys = [key for key in HEADINGS if any(key in row.cells for row in rows)]
     lines = [["Group", "Seeds", *(HEADINGS[key] for key in keys)]]
-    for name, seeds, cells in rows:
+    for name, seeds, cells, _ in rows:
         figures = [_shown(key, cells.get(key)) for key in keys]
         lines.append([escaped(" ".join(name.split())), str(seeds), *figures])
     return lines
@@ -166,9 +197,10 @@ def _lines(rows: Sequence[Row], escaped: Callable[[str], str]) -> list[list[str]
 def markdown(rows: Sequence[Row], note: str) -> str:
     # An underscore within a word means nothing to Markdown, and keys are full of them.
     special = r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])"
-    heading, *body = _lines(rows, lambda text: re.sub(special, r"\\\g<0>", text))
+    escaped = functools.partial(re.sub, special, r"\\\g<0>")
+    heading, *body = _lines(rows, escaped)
     lines = [heading, ["---"] * len(heading), *body]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{note}\n"
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(note)}\n"
 
 
 _LATEX = str.maketrans(
@@ -193,7 +225,7 @@ def latex(rows: Sequence[Row], note: str) -> str:
 def csv(rows: Sequence[Row], note: str) -> str:
     """In full precision, with each interval as the columns `…_low` and `…_high`."""
     records = []
-    for name, seeds, cells in rows:
+    for name, seeds, cells, _ in rows:
         record: dict[str, Any] = {"group": as_text(name), "seeds": seeds}
         for key in HEADINGS:
             value, interval = cells.get(key, ("", None))

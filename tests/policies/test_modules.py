@@ -189,7 +189,7 @@ Centred = wrong(lambda y: y - y.mean(0))
 Noisy = wrong(nn.functional.dropout)
 Once = wrong(numpy_tanh(torch.autograd.function.once_differentiable))
 Silent = wrong(numpy_tanh(lambda backward: backward))
-Distance = wrong(lambda y: torch.cdist(y, torch.eye(2)))
+Hard = wrong(nn.functional.hardsigmoid)
 
 
 class Layers(nn.Sequential):
@@ -207,7 +207,7 @@ class Layers(nn.Sequential):
         ("network=Noisy", "dropout"),
         ("network=Once", "differentiated twice"),
         ("network=Silent", "differentiated twice"),
-        ("network=Distance", "differentiated twice"),
+        ("network=Hard", "differentiated twice"),
         ("network=Once algo=trpo", "differentiated twice"),
         ("network=Layers network_args={kind:~BatchNorm1d,size:~2}", "the BatchNorm1d at '1'"),
         ("network=Layers network_args={kind:~Dropout,size:~0.01}", "the Dropout at '1'"),

@@ -71,6 +71,8 @@ def test_a_run_without_a_checkpoint_is_named(capsys):
 def test_a_users_label_stays_text():
     row = tables.Row(r"=a_b|50% & $x^2$ \{", 1, {"after": tables.Estimate(-1.5, None)})
     assert r"| =a_b\|50% \& \$x^2\$ \\{ | 1 | -1.50 |" in tables.markdown([row], "")
+    assert tables.markdown([row], "<b>").endswith("\\<b\\>\n")
+    assert "\n" not in tables.caption([row._replace(name="a\nb", fine_tuned=True)], False, [])
     wanted = r"=a\_b\textbar{}50\% \& \$x\textasciicircum{}2\$ \textbackslash{}\{ & 1 & $-$1.50 \\"
     assert wanted in tables.latex([row], "")
     assert tables.csv([row], "").splitlines()[1].startswith("'=a_b")
@@ -86,3 +88,20 @@ def test_seeds_that_were_tested_differently_are_not_averaged(capsys):
     assert command("plot", "study", "--adaptation") == 2
     assert "differ in split" in capsys.readouterr().err
     assert command("report", "study", "--out", "study/1/progress.csv") == 2
+
+
+def test_a_key_can_be_for_one_label_and_the_caption_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(launchers, "on_this_machine", helpers.one_by_one)
+    assert command("sweep", "promp,blind", *SMALL, "seed=1", "--out", "study") == 0
+    report = "report", "study", "--tasks", 3
+    assert command(*report, "--out", "plain.csv") == 0
+    assert command(*report, "--with", "blind:inner_lr=0.5", "--out", "tuned.csv") == 0
+    caption = "Read Before for blind: the later columns are after fine-tuning. The tests had blind:"
+    assert caption in capsys.readouterr().err
+    (blind, promp), (tuned, same) = read_csv(Path("plain.csv")), read_csv(Path("tuned.csv"))
+    alone = Run.open("study/preset=blind,seed=1", {"inner_lr": 0.5}).test(tasks=3)
+    assert float(tuned["after"]) == alone[:, 1].mean() != float(blind["after"])
+    assert same == promp
+    assert command(*report, "--steps", 0) == 0 and "fine-tuning" not in capsys.readouterr().out
+    assert command(*report, "--with", "blnd:inner_lr=0.5") == 2
+    assert "has the label 'blnd'" in capsys.readouterr().err

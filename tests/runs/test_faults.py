@@ -2,7 +2,6 @@
 
 import json
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -166,9 +165,13 @@ def test_divergence_is_counted_or_stops_the_run_and_is_never_saved(keys, capsys)
 
 
 CAPPED = """
-import json, sys
+import json, resource, sys
+import psutil
+import meta_rl.runs.run
 from meta_rl.cli.commands import main
 
+loaded = psutil.Process().memory_info().vms  # some builds of torch map gigabytes of libraries
+resource.setrlimit(resource.RLIMIT_AS, (loaded + 1_300_000_000,) * 2)
 for words in json.loads(sys.argv[1]):
     try:
         main(words.split())
@@ -179,7 +182,7 @@ for words in json.loads(sys.argv[1]):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 @pytest.mark.slow
-def test_huge_input_is_refused_within_two_gigabytes():
+def test_huge_input_is_refused_before_memory_is_spent():
     Path("deep.yaml").write_text("a: " + "[" * 100_000)
     rows = (f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]" for i in range(12))
     Path("multiplying.yaml").write_text("a0: &a0 [1]\n" + "\n".join(rows))
@@ -200,7 +203,6 @@ def test_huge_input_is_refused_within_two_gigabytes():
     }
     done = subprocess.run(
         [sys.executable, "-c", CAPPED, json.dumps(list(cases))],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2),
         capture_output=True,
         text=True,
     )
