@@ -23,7 +23,7 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
         "cheetah-dir": (4, "The cheetah runs forward or back (ProMP, linear baseline)"),
         "cheetah-dir-best": (5, "The same, for half as long again"),
         "rl2-cheetah-vel": (21, "The cheetah holds a hidden speed (RL²)"),
-        "pearl-cheetah-vel": (20, "The cheetah holds a hidden speed (PEARL)"),
+        "pearl-cheetah-vel": (25, "The cheetah holds a hidden speed (PEARL)"),
         "swimmer-vel": (4, "The swimmer holds a hidden speed (ProMP)"),
         "walker-dir": (19, "The walker goes forward or back (CAVIA)"),
         "ant-dir": (13, "The ant goes forward or back (ProMP)"),

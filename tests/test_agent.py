@@ -31,6 +31,7 @@ def play(agent, env, episodes, steps):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -69,6 +70,7 @@ def test_adapting_on_recorded_episodes_is_the_testers_step(keys):
     )
 
 
+@pytest.mark.slow
 def test_clipped_actions_are_given_back_their_distribution():
     run = ready(normalization_scale=0.5, n_itr=1)
     agent, env = load_policy(run.folder, deterministic=False), envs.MetaPointGoalEnv()
@@ -81,6 +83,7 @@ def test_clipped_actions_are_given_back_their_distribution():
     np.testing.assert_allclose(run.trainer.env.env_actions(batch.actions), played, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -117,6 +120,7 @@ class Mixed(LineEnv):
         return self.reset()[0], float(np.sum(action)), False, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -146,6 +150,7 @@ def test_the_exported_module_acts_like_the_adapted_agent(keys):
         np.testing.assert_allclose(module(batch(seen)), list(map(agent, seen)), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["several", "one", "whole"])
 def test_the_likeliest_choices_are_refused_too(kind):
     run = ready(env=Mixed, env_args={"actions": kind})

@@ -71,6 +71,7 @@ SWEPT = {"env": CHEETAH, "hidden_nonlinearity": torch.tanh, "output_nonlinearity
 SWEPT |= {"baseline": meta_rl.LinearFeatureBaseline, "scope": None, "parallel": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("saved", "typed", "expected"),
     [

@@ -52,6 +52,7 @@ def test_frozen_parts_stay_frozen():
     assert not trainer.policy.get_param_values()["log_std"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [2, 3, 9])
 @pytest.mark.parametrize(
     "keys", [{"num_minibatches": 3} | NORMALIZED, {"algo": "emaml-trpo"}, {"algo": "dice"}], ids=str
@@ -102,7 +103,7 @@ class Constant(LineEnv):
 
 
 @pytest.mark.parametrize("name", ["promp", "emaml-trpo", "dice"])
-def test_a_constant_reward_moves_nothing(name):
+def test_a_constant_reward_moves_nothing(name, float64):  # Adam would magnify rounding in 32 bits
     keys = {"env": "test_trainer:Constant", "algo": name} | NORMALIZED | {"normalize_adv": True}
     np.testing.assert_allclose(trained(**keys)[0], build(**keys).algo.meta_params, atol=1e-6)
 

@@ -12,6 +12,7 @@ from meta_rl import Dataset, Run, save_dataset
 from meta_rl.support.optim import value_and_gradient
 
 
+@pytest.mark.slow
 def test_an_expert_may_be_a_run_folder_that_is_later_removed():
     expert = Run.create("ppo", ONE | {"seed": 7})
     expert.train()

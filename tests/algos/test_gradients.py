@@ -53,6 +53,7 @@ def assert_is_the_slope(gradient, objective, point):
         assert float(gradient @ direction) == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("name", META_ALGORITHMS)
 def test_meta_gradient_matches_finite_differences(name, options, monkeypatch):

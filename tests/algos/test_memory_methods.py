@@ -216,6 +216,7 @@ def test_ppo_trains_the_memory_of_rl2_and_not_that_of_varibad():
     assert reached(VARIBAD, meta_rl.VariBAD.belief_loss) == {"memory", "belief", "decoder"}
 
 
+@pytest.mark.slow
 @BOTH
 def test_an_update_keeps_ten_times_as_much_for_trials_ten_times_as_long(keys):
     def kept(length):
@@ -237,6 +238,7 @@ def test_an_update_keeps_ten_times_as_much_for_trials_ten_times_as_long(keys):
 # Whole runs
 
 
+@pytest.mark.slow
 @BOTH
 def test_nothing_about_where_it_runs_changes_the_result(keys, monkeypatch):
     monkeypatch.setattr("meta_rl.data.samples.chunk_steps", lambda: 40)
@@ -250,6 +252,7 @@ def test_nothing_about_where_it_runs_changes_the_result(keys, monkeypatch):
     assert np.array_equal(trained(**keys)[0], params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [RL2, VARIBAD, LSTM], ids=["rl2", "varibad", "lstm"])
 def test_it_resumes_exactly(keys):
     Run.create("point", TINY | keys, "run").train()
@@ -275,6 +278,7 @@ def bandit(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_it_learns_to_use_its_memory(bandit):
     """Of two arms that pay 1 and 0, one pull shows which is which."""
     tasks = [{"mean": [1.0, 0.0]}, {"mean": [0.0, 1.0]}] * 3
@@ -322,6 +326,7 @@ def play(agent, env, episodes, horizon):
     return played
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [RL2, VARIBAD, LSTM], ids=["rl2", "varibad", "lstm"])
 def test_training_a_test_and_an_agent_play_the_same_trial(keys):
     run = Run.create("point", TINY | keys | {"output_gain": 3, "normalization_scale": 0.3}, "run")

@@ -16,6 +16,7 @@ class Scrambled(meta_rl.envs.FreePointEnv):
         return moved, 100 * np.sin(1e4 * moved[:, 1]), over
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "same"),
     [(GAIL, True), (GAIL | {"algo": "trpo"}, True), (VALOR, True), (VALOR | {"k": 1}, False)],
@@ -28,6 +29,7 @@ def test_scrambling_the_envs_reward(keys, same):
     assert log[-1]["Step_0-AverageReturn"] != other_log[-1]["Step_0-AverageReturn"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [GAIL, VALOR | {"k": 1, "baseline": "MLPBaseline"}], ids=str)
 def test_every_network_trains_and_resumes_exactly(keys):
     whole, half = (Run.create("ppo", keys | {"n_itr": n}) for n in (4, 2))
@@ -43,6 +45,7 @@ def test_every_network_trains_and_resumes_exactly(keys):
     assert torch.equal(snapshot["policy"].params, whole.trainer.policy.params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [GAIL, VALOR], ids=str)
 def test_shards_give_one_shards_update(keys, float64):
     np.testing.assert_allclose(trained(**keys, num_shards=3)[0], trained(**keys)[0], atol=1e-7)

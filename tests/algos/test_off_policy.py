@@ -73,6 +73,7 @@ def test_the_losses_equal_a_plain_loop(float64):
     np.testing.assert_allclose(list(found.values()), np.mean(rows, 0), rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fall_at", "values"), [(2, [1.5, 1]), (99, [2, 2])])
 def test_q_values_stop_at_a_fall_and_not_at_a_time_limit(fall_at, values):
     """Each step pays 1, at γ = ½. Both episodes have two steps, on a ring of two states."""
@@ -164,6 +165,7 @@ def test_the_posterior_by_hand():
     assert (belief.mean, (2 * belief.log_std).exp()) == pytest.approx((2, 2 / 3))
 
 
+@pytest.mark.slow
 @given(st.permutations(range(5)))
 def test_the_order_of_the_context_does_not_matter(order):
     algo, draw = with_a_draw(PEARL | {"n_itr": 1})
@@ -269,6 +271,7 @@ class Lopsided(CountingEnv):
         return np.zeros(1), -((action[0] - 4) ** 2), True, False, {}
 
 
+@pytest.mark.slow
 def test_sac_finds_the_best_action_and_leaves_as_a_torch_module():
     keys = {"n_itr": 10, "updates_per_step": 1, "batch_size": 64, "q_sizes": [32]}
     run = a_run(SAC, **keys, env=f"{__name__}:Lopsided", learning_rate=0.02)
@@ -297,6 +300,7 @@ class TwoSides(Lopsided):
         return np.full(1, action[0]), self.side * (action[0] + 1), self.count == 3, False, {}
 
 
+@pytest.mark.slow
 def test_pearl_learns_to_tell_two_tasks_apart():
     keys = {"n_itr": 12, "updates_per_step": 1, "batch_size": 16, "q_sizes": [32], "discount": 0}
     keys |= {"encoder_sizes": [32], "hidden_sizes": [16], "belief_size": 1, "learning_rate": 0.01}

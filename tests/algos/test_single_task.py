@@ -64,6 +64,7 @@ def test_gae_by_hand_with_a_critic(ending, last_delta):
     np.testing.assert_allclose(samples["lambda_returns"], np.add(expected, [10, 20, 30] * 2))
 
 
+@pytest.mark.slow
 def test_the_critic_finds_the_value_of_a_reward_that_never_ends():
     """Every episode meets a time limit after 5 steps, yet V is 1 / (1 − γ)."""
     sampler = counting_sampler(20, 99, 5)
@@ -129,6 +130,7 @@ def test_no_inner_step_gives_the_single_task_twins_update(meta, single, float64)
     assert not np.allclose(expected, build(**single, **shared).policy.params, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", SINGLE_TASK)
 @pytest.mark.parametrize("env", ["Hopper-v5", "FreePointEnv"])
 def test_two_and_two_iterations_equal_four(algo, env):
@@ -155,6 +157,7 @@ def test_saving_the_open_episodes_does_not_disturb_them():
     assert torch.equal(trainer.policy.params, bare.policy.params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Hopper-v5", "CartPole-v1"])
 def test_shards_share_out_the_slots(env, float64):
     keys = ONE | {"env": env, "n_itr": 3}
@@ -163,6 +166,7 @@ def test_shards_share_out_the_slots(env, float64):
     assert same_log[-1] == pytest.approx(log[-1], abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "Reacher-v5"])
 def test_any_gymnasium_id_trains_resumes_and_drives_a_plain_env(env):
     run = Run.create("ppo", ONE | {"env": env})

@@ -98,6 +98,7 @@ def test_a_run_never_overwrites_another(command):
     assert (code, "not empty" in said, (first / "params.json").read_bytes()) == (2, True, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [

@@ -71,6 +71,7 @@ def started(keys):
     return Run.create("tiny.json", out="run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [SAC | {"replay_size": 90}, PEARL | {"replay_size": 40}])
 def test_a_failure_between_the_replay_and_its_checkpoint_loses_nothing(keys, monkeypatch):
     """The rings have wrapped by then. One run goes on from memory, and one from the files."""
@@ -92,6 +93,7 @@ def test_a_failure_between_the_replay_and_its_checkpoint_loses_nothing(keys, mon
         Run.resume(each.folder).train()  # which checks the file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["missing", "short", "flipped"])
 def test_a_harmed_replay_stops_training_but_not_a_test(harm, capsys):
     started(SAC).train()

@@ -81,6 +81,7 @@ def stacked(space, values):
     return concatenate(space, values, create_empty_array(space, len(values)))
 
 
+@pytest.mark.slow
 @given(nested, leaves)
 def test_what_is_collected_and_read_back_is_what_was_played(observed, acted):
     with having(observed, acted), tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
@@ -163,6 +164,7 @@ class Dials(gymnasium.Env):
         return np.zeros(1), (action == self.task).sum(), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["promp", "maml-trpo", "dice"])
 def test_several_choices_adapt(algo):
     keys = {"env": Dials, "algo": algo, "inner_lr": 5, "rollouts_per_meta_task": 40, "n_itr": 1}

@@ -12,6 +12,7 @@ from gymnasium.utils import env_checker
 from meta_rl import UserError, check_env, envs, normalize
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", envs.FAMILIES)
 def test_passes_both_checkers(name):
     env = gymnasium.make(f"meta_rl/{name}-v0").unwrapped

@@ -33,6 +33,7 @@ def goals(name, count=1):
     return MetaWorld("ML1", name).task_set("train")[:count]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [tuple(REWARDS), ("door-open-v3", "stick-push-v3", "push-v3")])
 def test_the_experts_play_as_in_the_packages_own_loop(names):
     tasks = [task for name in names for task in goals(name, 2)]
@@ -63,6 +64,7 @@ def test_the_fast_path_equals_the_package_under_random_actions(name):
                 assert step.infos["success"][k] == info["success"]
 
 
+@pytest.mark.slow
 def test_the_goals_are_those_of_the_packages_benchmark(monkeypatch):
     kind = package.catalog().ALL_V3_ENVIRONMENTS["push-v3"]
     monkeypatch.setattr(kind, "reset_mocap_welds", lambda self: None)  # which would raise
@@ -91,6 +93,7 @@ def test_the_gymnasium_face_survives_a_copy():
     assert np.array_equal(env.step(action)[0], plain.step(action)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block_steps", [10**6, 2000])
 def test_one_goal_in_ten_scores_ten_percent(block_steps, monkeypatch):
     """The policy holds its hand at the first goal. The others are far from it, and from its way."""
@@ -127,6 +130,7 @@ def test_a_test_adapts_on_ten_episodes_and_scores_three_others(keys, monkeypatch
     assert played == [([count] * 2, 8) for count in (3, 10, 10, 3, 3)]
 
 
+@pytest.mark.slow
 def test_success_is_given_for_each_env_by_name(capsys):
     Path("tiny.json").write_text(json.dumps(TINY | ML10 | {"n_itr": 1, "test_path_length": 3}))
     Run.create("tiny.json", out="run").train()
@@ -138,6 +142,7 @@ def test_success_is_given_for_each_env_by_name(capsys):
     assert float(means[1]["return"]) == pytest.approx(np.mean(of_the_first[1::2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [CAVIA, {"algo": "emaml-trpo"}, {"algo": "dice"}, VARIBAD, {"algo": "ppo"}, PEARL],

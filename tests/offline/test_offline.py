@@ -315,6 +315,7 @@ def test_planner_and_actor_meet_the_same_episodes_of_our_own_datasets():
     assert len(meta_rl.load_dataset("data/pendulum-mixed.npz").returns) == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", ["actor", "cloning", "search", "evaluation"])
 def test_an_interrupted_run_ends_like_an_unbroken_one(stop):
     keys = OFFLINE | {"kappa": [1, 9, 90]}

@@ -170,6 +170,7 @@ ELSEWHERE += ["crr_weights", "offline_algo", "search_episodes", "models", "threa
 ELSEWHERE += ["env"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", FACTS)
 def test_the_key_gives_what_it_says(key):
     value, context, look, expected = FACTS[key]

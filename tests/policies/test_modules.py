@@ -36,6 +36,7 @@ def as_mlp(values):
     return [value.T for value in values.values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -58,6 +59,7 @@ def test_a_module_equal_to_our_mlp_gives_its_update(keys, float64):
     assert np.abs(flat(start) - ours.policy.params.numpy()).max() > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["promp", "maml-trpo"])
 def test_one_and_two_threads_agree_bit_for_bit(algo):
     keys = SKIP | {"algo": algo, "rollouts_per_meta_task": 300, "meta_batch_size": 8, "n_itr": 1}
@@ -70,6 +72,7 @@ def test_a_module_that_vmap_cannot_follow_gives_the_same_update(float64):
     np.testing.assert_allclose(trained(network="networks:Branching")[0], trained(**SKIP)[0], 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [{"algo": name, "trainable_inner_step_size": True} for name in META_ALGORITHMS]
@@ -197,6 +200,7 @@ class Layers(nn.Sequential):
         super().__init__(nn.Linear(2, 2), getattr(nn, kind)(size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -65,6 +65,7 @@ def test_the_cnn_finds_the_channels(shape, moved):
     assert CNN(shape, 5)(pictures).shape == (2, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", [{}, {"algo": "vpg-dice"}, ONE | {"env": Screen, "env_args": None}]
 )

@@ -70,6 +70,7 @@ def test_advantages_equal_a_plain_loop_and_the_inner_step_keeps_its_own(own_view
         np.testing.assert_allclose(last[task]["advantages"], standard, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sees", [True, False])
 def test_it_learns_each_tasks_value_only_if_it_sees_the_task(sees):
     keys = {"env": f"{__name__}:Paid", "discount": 0.5, "meta_batch_size": 16, "n_itr": 30}
@@ -95,6 +96,7 @@ def test_dices_outer_gradient_is_that_of_the_critics_advantages(float64):
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", META_ALGORITHMS)
 def test_every_algorithm_gets_the_same_from_it_however_the_tasks_are_split(algo, float64):
     keys = {"algo": algo} | ({"cg_damping": 0.1} if "trpo" in algo else {})

@@ -69,6 +69,7 @@ def test_promps_own_log_is_read():
     assert axes.get_title() == "Cheetah" and axes.lines[0].get_ydata().tolist() == [7, 9]
 
 
+@pytest.mark.slow
 def test_the_plot_command(capsys):
     run = Run.create("tiny.json", out=Path("run"))
     run.train()
@@ -129,6 +130,7 @@ def test_a_long_curve_is_averaged_down():
     assert axes.lines[0].get_ydata().tolist() == list(range(2, 5000, 5))
 
 
+@pytest.mark.slow
 def test_validation_and_tasks_are_drawn_and_a_stale_test_is_not():
     run = Run.create(
         "tiny.json", {"env": "helpers:LineEnv", "eval_every": 1, "eval_tasks": 2}, "run"

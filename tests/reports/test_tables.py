@@ -28,6 +28,7 @@ def test_the_interquartile_mean_drops_a_quarter_at_each_end():
     assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 60, -100])) == 3.5
 
 
+@pytest.mark.slow
 def test_a_sweep_of_presets_becomes_a_table(monkeypatch, capsys):
     monkeypatch.setattr(launchers, "on_this_machine", helpers.one_by_one)
     sweep = "sweep", "promp,blind,oracle", *SMALL, "seed=1,2", "--out", "study"
@@ -78,6 +79,7 @@ def test_a_users_label_stays_text():
     assert tables.csv([row], "").splitlines()[1].startswith("'=a_b")
 
 
+@pytest.mark.slow
 def test_seeds_that_were_tested_differently_are_not_averaged(capsys):
     for seed in (1, 2):
         (run := Run.create("point", TINY | {"seed": seed}, f"study/{seed}")).train()

@@ -97,6 +97,7 @@ def test_any_file_gives_values_or_our_own_error(text):
             assert isinstance(config.load(saved(name, text)).values, dict)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value", ["-1", "x", "[]", "{a: 1}", "true", ".nan", "null", "1e30", "a:b"]
 )
@@ -140,6 +141,7 @@ def test_a_new_length_replaces_the_presets():
     assert settings("paper/cheetah-dir", "max_steps=1e7")["n_itr"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", [name for name in presets() if "loop" not in name])
 def test_every_algorithm_fits_every_preset(preset, monkeypatch):
     values = {"env": "FreePointEnv"} if preset == "gail" else config.load(preset).values

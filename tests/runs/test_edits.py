@@ -139,6 +139,7 @@ def test_an_info_of_that_name_does_not_end_an_episode():
     assert set(build(env=Boasting).sampler.obtain_samples().lengths) == {6}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delimiter", [";", "\t"])
 def test_a_log_that_a_spreadsheet_saved_resumes(delimiter):
     Run.create("point", TINY, "run").train()

@@ -106,6 +106,7 @@ def test_a_second_command_is_refused_and_a_schedulers_stop_leaves_no_ray_process
     np.testing.assert_equal(stored("run"), stored("unbroken"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 @pytest.mark.parametrize("name", [".checkpoint.pt.partial", ".params.pkl.partial", "log.txt"])
 def test_a_full_disk_spares_the_last_checkpoint(name, capsys):
@@ -141,6 +142,7 @@ def test_a_flipped_bit_in_a_checkpoint_is_noticed(capsys):
     assert "damaged" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [

@@ -43,6 +43,7 @@ def test_an_offline_run_of_format_1_opens_whole(kind):
         assert now[key] == pytest.approx(then[key], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_of_format_2_opens_whole():
     shutil.copytree(DATA / "run-format-2", "old")
     for which, name in {"last": "checkpoint.pt", "best": "best.pt"}.items():

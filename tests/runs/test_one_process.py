@@ -88,6 +88,7 @@ def two_threads():
     torch.set_num_threads(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", [interleaved, nested, in_threads])
 def test_each_run_equals_the_run_alone_and_the_host_is_untouched(together, two_threads):
     before, runs = host(), together(CONFIGS)
@@ -102,6 +103,7 @@ class Jittery(meta_rl.ProMP):
         return super().descend(objective, params) + 0.01 * np.random.rand() * torch.rand(1)
 
 
+@pytest.mark.slow
 def test_a_users_code_may_draw_from_the_global_generators():
     configs = [{"algo": "test_one_process:Jittery", "seed": seed} for seed in (1, 2)]
     np.testing.assert_equal(
@@ -109,6 +111,7 @@ def test_a_users_code_may_draw_from_the_global_generators():
     )
 
 
+@pytest.mark.slow
 def test_a_callback_may_test_and_log():
     run = make({"format_strs": ["csv", "json"]})
 
@@ -149,6 +152,7 @@ MOMENTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{"normalize_obs": True}, ONE | {"n_itr": 3}], ids=["meta", "ppo"])
 @pytest.mark.parametrize("moment", MOMENTS, ids=lambda moment: str(moment[1:]))
 def test_an_interrupted_run_goes_on_like_an_unbroken_one(keys, moment, monkeypatch):
@@ -178,6 +182,7 @@ def script_alone(seed):
     return stored(f"alone-{seed}")
 
 
+@pytest.mark.slow
 def test_scripts_interleave_and_run_in_threads():
     a, b = script(1, "a"), script(2, "b")
     list(zip(a.iterations(), b.iterations(), strict=True))
@@ -195,6 +200,7 @@ def test_a_script_may_name_its_folder_after_it_has_made_the_trainer():
     np.testing.assert_equal(list(map(stored, "ab")), list(map(script_alone, (0, 1))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", MOMENTS, ids=lambda moment: str(moment[1:]))
 def test_an_interrupted_script_goes_on_like_an_unbroken_one(moment, monkeypatch):
     expected, trainer = script_alone(1), script(1, "run")
@@ -205,6 +211,7 @@ def test_an_interrupted_script_goes_on_like_an_unbroken_one(moment, monkeypatch)
     np.testing.assert_equal(stored("run"), expected)
 
 
+@pytest.mark.slow
 def test_a_script_that_runs_again_keeps_the_earlier_runs(capsys):
     for seed in (1, 2, 3):
         trainer = script(seed, "run")

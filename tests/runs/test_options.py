@@ -66,6 +66,7 @@ IN_THE_UPDATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", IN_THE_UPDATE)
 def test_training_with_the_key_equals_a_plain_loop(key, float64):
     value, context = IN_THE_UPDATE[key]
@@ -249,6 +250,7 @@ FACTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", FACTS)
 def test_the_key_gives_what_it_says(key):
     value, context, look, expected = FACTS[key]

@@ -32,6 +32,7 @@ def test_commas_separate_choices_and_lists_take_brackets():
     }
 
 
+@pytest.mark.slow
 @given(st.lists(st.text() | st.sampled_from(["../..", "a/b", "$HOME", "é" * 300]), unique=True))
 def test_any_value_makes_one_safe_folder_name(values):
     names = {folder_name({"key": value}) for value in values}
@@ -122,6 +123,7 @@ def test_a_scripts_own_class_reaches_the_workers():
     assert float(row["return 1"]) == trained()[1][-1]["Step_1-AverageReturn"]
 
 
+@pytest.mark.slow
 def test_a_sweep_of_the_first_release_finishes_with_the_settings_that_it_began_with(monkeypatch):
     """One run is half done and the others have no folder, when the preset changes."""
     monkeypatch.setattr(launchers, "on_this_machine", one_by_one)

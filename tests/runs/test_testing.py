@@ -39,6 +39,7 @@ class Idle(envs.MetaPointGoalEnv):
         return np.array([1.0, 0.0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deterministic", [[], ["--deterministic"]])
 def test_the_control_is_not_fooled_by_a_spoiled_first_policy(deterministic, capsys):
     run = ready(env=Idle, n_itr=1, inner_lr=1, rollouts_per_meta_task=20, max_path_length=20)
@@ -52,6 +53,7 @@ def test_the_control_is_not_fooled_by_a_spoiled_first_policy(deterministic, caps
     assert "shows no adaptation" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_control_is_the_step_on_another_task_scored_on_this_one(capsys):
     run = ready(inner_lr=1, rollouts_per_meta_task=20, max_path_length=20)
     found = scored("--tasks", 12)
@@ -76,6 +78,7 @@ def test_the_wrong_task_is_the_next_of_another_value(tasks):
     assert others(tasks, [tasks[0], 9]) == wanted
 
 
+@pytest.mark.slow
 def test_the_wrong_task_may_be_trainings_or_may_not_exist(capsys):
     ready()
     alone = scored("--tasks", 1)
@@ -97,6 +100,7 @@ def test_task_k_is_the_same_however_many_are_drawn(name):
     assert task_key([shaped_like(many[-1], task) for task in written]) == task_key(few)
 
 
+@pytest.mark.slow
 def test_the_three_streams_and_a_pool(capsys):
     run = ready(train_tasks=5, n_itr=4)
     drawn = {task_key(t) for itr in range(4) for t in run.trainer.sampler.draw_tasks(itr)}
@@ -108,6 +112,7 @@ def test_the_three_streams_and_a_pool(capsys):
     assert "train_tasks" in Run.open("run", {"train_tasks": 2}).experiment.notices[0]
 
 
+@pytest.mark.slow
 def test_a_finite_family_is_not_called_unseen(capsys):
     ready(env="MetaPointEnvCorner", n_itr=1, meta_batch_size=1)
     tasks = scored("--tasks", 20).tasks
@@ -123,6 +128,7 @@ class Benchmark(LineEnv):
         return {"train": [0.1, 0.2, 0.3], "test": [0.3, -0.5]}[split]
 
 
+@pytest.mark.slow
 def test_a_benchmarks_own_sets(capsys):
     run = ready(env=Benchmark, meta_batch_size=6)
     assert sorted(run.trainer.sampler.draw_tasks(7)) == [0.1, 0.1, 0.2, 0.2, 0.3, 0.3]
@@ -136,6 +142,7 @@ def test_a_benchmarks_own_sets(capsys):
             build(env=Benchmark, **keys)
 
 
+@pytest.mark.slow
 def test_a_file_of_tasks_and_other_env_args():
     ready(env="MetaPointEnvCorner", env_args={"reward_type": "dense"})
     Path("t.yaml").write_text("# far\n- [1e1, 0]\n- [0, -20]\n", "utf-8-sig", newline="\r\n")
@@ -166,6 +173,7 @@ def test_a_built_in_range_is_an_argument(name, arguments, low, high):
     assert low <= numbers.min() <= numbers.max() <= high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -187,6 +195,7 @@ def test_a_mistake_is_named_and_writes_nothing(words, message, capsys):
     assert message in capsys.readouterr().err and not Path("run/test").exists()
 
 
+@pytest.mark.slow
 def test_no_earlier_result_is_lost():
     shutil.copytree(DATA / "run-format-1", "run")
     Path("run/test").mkdir()
@@ -234,6 +243,7 @@ class Fast(envs.HalfCheetahRandDirecEnv):
         return task >= 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Informing, Near, Fast])
 def test_success_reaches_the_log_and_the_test(env):
     run = ready(env=env)
@@ -258,6 +268,7 @@ def test_success_counts_for_an_episode_that_spans_batches():
     assert [row.get("Step_0-success") for row in rows] == [None, 1]
 
 
+@pytest.mark.slow
 def test_validation_keeps_the_best_and_changes_no_bit_of_training():
     keys = {"env": LineEnv, "n_itr": 6, "learning_rate": 0.1, "normalize_obs": True}
     plain, run = ready("plain", **keys), ready(**keys, eval_every=2, eval_tasks=3)
@@ -273,6 +284,7 @@ def test_validation_keeps_the_best_and_changes_no_bit_of_training():
     )
 
 
+@pytest.mark.slow
 def test_a_validation_that_was_interrupted_is_made_up(monkeypatch):
     wanted = ready("whole", n_itr=3, eval_every=1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -322,6 +334,7 @@ class Wilful(LineEnv):
         return list(self.rng.uniform(-1, 1, n))
 
 
+@pytest.mark.slow
 def test_tasks_that_cannot_be_drawn_again_are_not_called_unseen(capsys):
     ready(env=Wilful)
     scored("--tasks", 2)

@@ -160,6 +160,7 @@ def test_the_users_object_keeps_its_task_and_generator():
     assert env.get_task() == 0.25 and env.reset()[0] == twin.reset()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{"env": Heavier, "env_args": {"gravity": 4}}, {"env": edited}])
 def test_a_snapshot_holds_the_env_that_was_trained_on(keys):
     run = Run.create("point", TINY | keys)

@@ -61,6 +61,7 @@ def timing(name):
     return {"Hum": (0.003, 5), "Swi": (0.01, 4)}.get(name[:3], (0.01, 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_batched_rollout_equals_a_plain_loop(name, float64):
     sizes = {"meta_batch_size": 2, "rollouts_per_meta_task": 2, "max_path_length": 30}

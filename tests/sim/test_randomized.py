@@ -119,6 +119,7 @@ def played(env, tasks):
     return np.stack([step.observations for step in steps], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("way", ["batched", "looped family", "gymnasium"])
 def test_a_task_equals_a_model_compiled_with_its_values(case, way, file):
@@ -213,6 +214,7 @@ def test_tasks_never_compound(carry):
         np.testing.assert_allclose(model.opt.gravity, [0, 0, -5 * task["opt.gravity"][0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Hopper-v5", "Ant-v5", "AntRandLegEnv", "ThrowEnv"])
 def test_it_passes_the_checker_and_a_seed_decides_an_unset_task(name):
     check_env(make_env(name, randomize=[MASS]), steps=2)
@@ -231,6 +233,7 @@ def test_held_out_goals_stay_held_out():
     assert len({task["body_mass"][0] for task in tests}) == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Ant-v5", "HalfCheetahRandDirecEnv"])
 def test_a_run_resumes_exactly_and_tests_under_other_rules(name, tmp_path):
     keys = TINY | {"env": name, "randomize": [MASS], "meta_batch_size": 2, "critic_sizes": [4]}
@@ -309,6 +312,7 @@ def test_a_rule_is_checked_at_both_ends_and_on_top_of_the_familys_own_physics(tm
             make_env(Kicker, {"file": tmp_path / "ball.xml"}, randomize=[rule])
 
 
+@pytest.mark.slow
 def test_trainings_draws_are_never_read_under_rules_that_mean_something_else():
     torso = {"field": "body_mass", "names": "torso", "choose": [1, 2]}
     keys = TINY | {"env": "Hopper-v5", "randomize": [torso], "outer_critic": True}

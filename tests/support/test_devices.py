@@ -62,6 +62,7 @@ def stand_in(monkeypatch):
     return StandIn()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", CASES)
 def test_no_tensor_is_on_the_wrong_device(keys, stand_in, float64):
     with stand_in:
@@ -111,6 +112,7 @@ def test_a_run_on_a_gpu_resumes_bit_for_bit_and_is_tested_anywhere(keys):
     np.testing.assert_allclose(there, here, rtol=0.02, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_moves_to_a_machine_without_a_gpu(stand_in, monkeypatch, capsys):
     Path("tiny.json").write_text(json.dumps(TINY))
     with stand_in:

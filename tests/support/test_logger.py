@@ -47,6 +47,7 @@ def test_every_format_drops_the_rows_of_a_lost_iteration():
     assert [(event.step, event.value) for event in events] == [(0, 0), (1, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "files"),
     [
