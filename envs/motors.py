@@ -51,27 +51,46 @@ class HalfCheetahRandMotorsEnv(FaultyMotors, HalfCheetah):
     def sample_tasks(self, n: int) -> list[np.ndarray]:
         return list(np.where(np.random.uniform(size=(n, self.model.nu)) < self.chance, -1.0, 1.0))
 
+    def task_names(self) -> list[str]:
+        return [self.model.actuator(k).name for k in range(self.model.nu)]
+
 
 class AntRandLegEnv(FaultyMotors, Ant):
-    """Run forwards with no power in one leg. A task gives each leg's power, such as [1, 0, 1, 1].
+    """Run forwards with one weak leg. A task gives each leg's power, such as [1, 0.3, 1, 1].
+
+    Any leg may be the weak one, with up to half of its power. Either argument asks for the hard
+    split instead, where the leg is dead, and a test has a leg that training never lost.
 
     Args:
-        train_legs: The legs, of 0 to 3, that fail in training and validation.
-        test_legs: Those that fail in a test.
+        train_legs: The legs, of 0 to 3, that are dead in training and validation. None is 0 to 2.
+        test_legs: Those that are dead in a test. None is 3.
     """
 
     integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    any_leg = False  # in a pickle that does not say
 
     @checked
-    def __init__(self, train_legs: Legs = (0, 1, 2), test_legs: Legs = (3,)) -> None:
+    def __init__(self, train_legs: Legs | None = None, test_legs: Legs | None = None) -> None:
         super().__init__()
-        self.train_legs, self.test_legs = train_legs, test_legs
+        self.any_leg = not (train_legs or test_legs)
+        self.train_legs, self.test_legs = train_legs or (0, 1, 2), test_legs or (3,)
 
-    def task_set(self, split: str) -> list[np.ndarray]:
-        return [1 - np.eye(4)[k] for k in (self.test_legs if split == "test" else self.train_legs)]
+    def task_set(self, split: str) -> list[np.ndarray] | None:
+        legs = self.test_legs if split == "test" else self.train_legs
+        return None if self.any_leg else [1 - np.eye(4)[k] for k in legs]
 
     def sample_tasks(self, n: int) -> list[np.ndarray]:
-        return list(1 - np.eye(4)[np.random.choice(self.train_legs, n)])
+        if not self.any_leg:
+            return list(1 - np.eye(4)[np.random.choice(self.train_legs, n)])
+        leg, power = np.random.uniform(size=(n, 2)).T
+        return list(1 - (1 - power[:, None] / 2) * np.eye(4)[(4 * leg).astype(int)])
+
+    def task_names(self) -> list[str]:
+        return [f"leg {k}" for k in range(4)]
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.any_leg = False
+        super().load_state_dict(state)
 
     def gear_factors(self, task: np.ndarray) -> np.ndarray:
         joints = self.model.actuator_trnid[:, 0]  # the free joint comes first, then two a leg

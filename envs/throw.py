@@ -36,6 +36,9 @@ class ThrowEnv(MujocoFamily):
         low, high = np.log(self.frictions)
         return np.exp(np.random.uniform(low, high, n)).tolist()
 
+    def task_names(self) -> list[str]:
+        return ["friction"]
+
     def model_fields(self, task: Any) -> Arrays:
         friction = np.tile(self.model.geom_friction, (len(task), 1, 1))
         friction[:, self.model.geom("mat").id, 0] = task

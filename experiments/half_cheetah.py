@@ -1,7 +1,6 @@
 """The cheetah: learn a direction, a speed, or a body."""
 
 from meta_rl.experiments import Presets
-from meta_rl.experiments.any_family import TWO_VIEWS
 
 PRESETS: Presets = {
     "cheetah-dir": {
@@ -23,19 +22,7 @@ PRESETS: Presets = {
         "max_steps": 5_984_000,  # the last whole iteration within 6M
         "final_rate_share": 0.39,
     },
-    "cheetah-motors": {
-        **TWO_VIEWS,
-        "env": "HalfCheetahRandMotorsEnv",
-        "max_steps": 12_000_000,
-        "meta_batch_size": 16,
-        "rollouts_per_meta_task": 4,
-        "num_minibatches": 2,
-        "context_size": 12,
-        "inner_lr": 4,
-        "discount": 0.8,
-        "outer_discount": 0.98,
-        "final_rate_share": 0.06,
-    },
+    "cheetah-motors": {"env": "HalfCheetahRandMotorsEnv", "algo": "cavia-dynamics"},
     "cheetah-params": {"base": "hopper-params", "env": "HalfCheetahRandParamsEnv"},
     "paper/cheetah-dir": {"env": "HalfCheetahRandDirecEnv"},
     "paper/cheetah-vel": {"env": "HalfCheetahRandVelEnv", "max_path_length": 200, "n_itr": 501},

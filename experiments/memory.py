@@ -1,4 +1,4 @@
-"""Policies with memory. `rl2` and `varibad` suit any family, given as `env=`."""
+"""Policies with memory. `rl2`, `varibad` and `identify` suit any family, given as `env=`."""
 
 from meta_rl.experiments import Presets
 
@@ -17,6 +17,7 @@ PRESETS: Presets = {
     # Their recipe comes with the name of the algorithm.
     "rl2": {"env": "HalfCheetahRandDirecEnv", "algo": "rl2"},
     "varibad": {"env": "HalfCheetahRandDirecEnv", "algo": "varibad"},
+    "identify": {"env": "HalfCheetahRandMotorsEnv", "algo": "identify"},
     "rl2-cheetah-vel": {
         "env": "HalfCheetahRandVelEnv",
         "algo": "rl2",

@@ -120,6 +120,12 @@ class Episodes(Mapping[int, list[PathDict]]):
         """[rows]: after which rows nothing more could be earned."""
         return (self.endings == Ending.TERMINATED) | (self.endings == Ending.DIVERGED)
 
+    @property
+    def changes(self) -> np.ndarray:
+        """[steps, obs]: how far each step moved the observation."""
+        observations = self.observations.astype(float)
+        return self.shifted(observations, self.last_observations) - observations
+
     def row_sums(self, values: np.ndarray) -> np.ndarray:
         """The sum over each row, [rows, ...].
 

@@ -30,6 +30,20 @@ def task_numbers(task: Any) -> np.ndarray | None:
     return None if any(part is None for part in parts) else np.concatenate([[], *parts])
 
 
+def number_names(task: Any, name: str = "") -> list[str]:
+    """For each of `task_numbers`, its place in the task, such as `goal[1]`."""
+    if isinstance(task, Mapping):
+        parts = [
+            (f"{name}.{key}" if name else str(key), task[key]) for key in sorted(task, key=str)
+        ]
+    elif (values := _array(task)) is not None:
+        places = (str(list(place)).replace(" ", "") for place in np.ndindex(values.shape))
+        return [(name or "task") + (place if values.size > 1 else "") for place in places]
+    else:
+        parts = [(f"{name or 'task'}[{k}]", part) for k, part in enumerate(task)]
+    return [each for place, part in parts for each in number_names(part, place)]
+
+
 def task_name(task: Any) -> str | None:
     """The text that a dict holds as `name`. Tasks of one name are also scored together."""
     name = task.get("name") if isinstance(task, Mapping) else None

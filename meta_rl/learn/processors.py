@@ -116,12 +116,14 @@ class Processor:
         firsts = episodes.row_bounds[:-1][episodes.whole]
         return {"AverageDiscountedReturn": Moments.of(returns[firsts])}
 
+    def _goes_on(self, endings: np.ndarray) -> np.ndarray:
+        return (endings == Ending.CUT) | (self.bootstrap & (endings == Ending.TIME_LIMIT))
+
     def _last_values(self, baseline: Baseline, episodes: Episodes, rows: slice) -> np.ndarray:
         """What is still to come after each row: nothing after a fall, V(s) after a cut."""
-        endings = episodes.endings[rows]
-        goes_on = (endings == Ending.CUT) | (self.bootstrap & (endings == Ending.TIME_LIMIT))
+        goes_on = self._goes_on(episodes.endings[rows])
         if not goes_on.any():
-            return np.zeros(len(endings))
+            return np.zeros(len(goes_on))
         times = episodes.times[episodes.last_steps[rows]] + 1
         return goes_on * baseline.values(episodes.last_observations[rows], times)
 
@@ -190,11 +192,16 @@ class SampleProcessor(Processor):
 
     def _add_advantages(self, worker: Worker) -> tuple[Moments, Moments]:
         episodes, targets = worker.latest.episodes, worker.latest.targets
-        values = self._baseline.values(episodes.observations, episodes.times)
-        last_values = self._last_values(self._baseline, episodes, slice(None))
+        values, last_values = self._values(worker)
         targets["advantages"] = gae(episodes, values, last_values, self.discount, self.gae_lambda)
         targets["lambda_returns"] = targets["advantages"] + values
         return Moments.of(targets["advantages"]), Moments.of(targets["lambda_returns"])
+
+    def _values(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the latest batch's steps [steps], and of what follows each row [rows]."""
+        episodes = worker.latest.episodes
+        values = self._baseline.values(episodes.observations, episodes.times)
+        return values, self._last_values(self._baseline, episodes, slice(None))
 
     def _standardize(self, worker: Worker, moments: Moments) -> None:
         targets = worker.latest.targets

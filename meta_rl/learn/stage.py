@@ -77,6 +77,7 @@ class Stage:
             step moves only the policy's context, it is zero elsewhere.
         shapes: The name and shape of each parameter, in the flat vector's order.
         context: The end of `params` that is the policy's context, [tasks, context_size], if any.
+        owner: The policy whose parameters these are, for a loss that needs its other parts.
     """
 
     params: Tensor
@@ -85,6 +86,7 @@ class Stage:
     gradient: Tensor | None = None
     shapes: Shapes = field(default_factory=dict)
     context: Tensor | None = None
+    owner: Policy | None = None
 
     @classmethod
     def of(cls, policy: Policy, params: Tensor, samples: Processed, items: np.ndarray) -> "Stage":
@@ -93,10 +95,10 @@ class Stage:
         params = on_device(params).expand(len(batch.weights), -1)
         if not policy.context_size:
             found = policy.distribution(params, batch.observations)
-            return Stage(params, found, batch, None, policy.shapes)
+            return Stage(params, found, batch, None, policy.shapes, owner=policy)
         context = params[:, -policy.context_size :]
         found = policy.in_context(params, context, batch.observations)
-        return Stage(params, found, batch, None, policy.shapes, context)
+        return Stage(params, found, batch, None, policy.shapes, context, policy)
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean over each task's steps, without their padding: [tasks].

@@ -109,7 +109,9 @@ class RateKeys:
     final_rate_share: Decay = 1.0
     learning_rate_decay: Decay = 1.0
 
+    def share(self, progress: float, itr: int) -> float:
+        """How much of the first rate is left."""
+        return self.final_rate_share**progress * self.learning_rate_decay**itr
+
     def rate(self, progress: float, itr: int) -> float:
-        return self.learning_rate * (
-            self.final_rate_share**progress * self.learning_rate_decay**itr
-        )
+        return self.learning_rate * self.share(progress, itr)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from meta_rl.data.env_facts import Env, is_discrete
 from meta_rl.data.episodes import Episodes
+from meta_rl.data.estimates import Estimates
 from meta_rl.learn.processors import Processor
 from meta_rl.nets.actor import Actor, Remembering
 from meta_rl.nets.heads import CategoricalMLPPolicy, GaussianMLPPolicy
@@ -104,6 +105,9 @@ class Method(ABC):
         elif self.learns_to_adapt:
             self.rounds = self.rounds or 1
 
+    def check_env(self, env: Env) -> None:
+        """Refuses to train on an env that lacks what training needs, and a test does not."""
+
     @abstractmethod
     def iterate(self, workers: Workers, progress: float) -> Figures:
         """Samples, and changes `policy.params`. Returns a dict of figures for the log.
@@ -155,6 +159,20 @@ class Method(ABC):
         if rate is not None:
             raise UserError("a policy with memory takes no inner step, so it has no inner_lr")
         return Remembering(actor, episodes)
+
+    def as_control(self, actor: Actor) -> Actor:
+        """Who plays the wrong-task control. By default it is that actor as it stands.
+
+        Args:
+            actor: What `adapted` gave for another task's episodes.
+        """
+        return actor
+
+    def estimates(
+        self, env: Env, tasks: Sequence[Any], rounds: dict[int, Episodes]
+    ) -> Estimates | None:
+        """What the policy took the tasks to be, if it can say."""
+        return None
 
     # What lasts
 

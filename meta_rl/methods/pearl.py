@@ -15,6 +15,7 @@ from meta_rl.methods.sac.policy import SquashedPolicy
 from meta_rl.methods.sac.replay import ReplayProcessor
 from meta_rl.nets.actor import Acted, TimeStep
 from meta_rl.nets.distributions import Gaussian
+from meta_rl.nets.informed import RewardKey
 from meta_rl.nets.network import MLP
 from meta_rl.rollout.sampler import MAMLSampler
 from meta_rl.util.checks import Count, NonNegative, Sizes, Width
@@ -29,7 +30,7 @@ def posterior(sums: Tensor) -> Gaussian:
 
 
 @configurable
-class PosteriorPolicy(SquashedPolicy):
+class PosteriorPolicy(RewardKey, SquashedPolicy):
     """An encoder turns each step into a Gaussian over z, and the belief is their product.
 
     The actor reads z after each observation.
@@ -79,6 +80,7 @@ class PosteriorPolicy(SquashedPolicy):
                 it counts as no motion.
         """
         earned = self.reward_normalizer(rewards) if self.reward_normalizer else rewards
+        earned = earned if self.sees_reward else torch.zeros_like(earned)
         motion = [(following - inputs) * (1 - ended)] if self.encode_motion else []
         return torch.cat([inputs, actions, earned, *motion], -1)
 

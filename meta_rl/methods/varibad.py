@@ -11,12 +11,13 @@ from torch import Tensor
 from meta_rl.learn.objective import Objective
 from meta_rl.learn.stage import Batch, Stage
 from meta_rl.methods.rl2 import RL2, TrialStage
+from meta_rl.nets.conditioning import Conditioning
 from meta_rl.nets.distributions import Gaussian
 from meta_rl.nets.network import MLP
 from meta_rl.nets.recurrent import RecurrentPolicy
 from meta_rl.rollout.workers.local import Worker, Workers
 from meta_rl.util.checks import Count, NonNegative, Sizes, Width
-from meta_rl.util.keys import configurable
+from meta_rl.util.keys import Role, configurable
 from meta_rl.util.runtime import on_device
 from meta_rl.util.seeding import stream
 
@@ -31,9 +32,11 @@ class BeliefPolicy(RecurrentPolicy):
             state from (s, a); `both` of those from (s, a); or for `goals` its reward from s′ alone.
             A config takes `both` where the task changes how the env moves.
         decoder_sizes: The widths of the hidden layers of VariBAD's decoder.
+        conditioning: [How](methods/identify.md#conditioning) the belief enters the actor.
     """
 
     _: KW_ONLY
+    conditioning: Annotated[Conditioning, Role.START] = "concatenate"
     belief_size: Width = 5
     decode: Literal["rewards", "states", "both", "goals"] = "rewards"
     decoder_sizes: Sizes = (64, 32)

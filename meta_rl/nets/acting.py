@@ -1,6 +1,5 @@
 """Choosing who acts for a policy during one batch."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,9 @@ import numpy as np
 from meta_rl.data.spaces import Space
 from meta_rl.nets.actor import Acted, Actor, Form, TimeStep
 from meta_rl.nets.heads import GaussianMLPPolicy
-from meta_rl.nets.network import MLP, unflatten
+from meta_rl.nets.network import IN_NUMPY, MLP, unflatten
 from meta_rl.nets.policy import Policy
 from meta_rl.util.runtime import get_device
-
-_IN_PLACE: dict[object, Callable[[np.ndarray], np.ndarray]] = {
-    "tanh": lambda x: np.tanh(x, out=x),
-    "relu": lambda x: np.maximum(x, 0, out=x),
-}
 
 
 def as_actor(policy: Any) -> Actor:
@@ -59,7 +53,7 @@ class QuickActor(Actor):
         return (
             type(policy) is GaussianMLPPolicy
             and type(network := policy.network) is MLP
-            and network.hidden in _IN_PLACE
+            and network.hidden in IN_NUMPY
             and network.output is None
             and not policy.state_dependent_std
             and not vars(policy).keys() & {"act", "distribution", "head", "normalized"}
@@ -68,28 +62,20 @@ class QuickActor(Actor):
 
     def begin(self, tasks: int, slots: int) -> np.ndarray:
         policy = self.policy
-        parts = unflatten(policy.acting_params(tasks).detach(), policy.shapes)
-        log_std = parts.pop("log_std").clamp(min=policy.min_log_std)[:, None]
+        params = policy.acting_params(tasks).detach()
+        self.params, parts = params.numpy(), unflatten(params, policy.shapes)
+        log_std = parts["log_std"].clamp(min=policy.min_log_std)[:, None]
         self.std = log_std.exp().numpy()
         self.log_std = np.broadcast_to(log_std.numpy(), (tasks, slots, policy.action_dim))
         self.inputs = np.zeros((tasks, slots, policy.obs_dim + policy.context_size), self.std.dtype)
         if policy.context_size:
-            self.inputs[..., policy.obs_dim :] = parts.pop("context")[:, None].numpy()
-        arrays = [part.numpy() for part in parts.values()]
-        self.layers = [(k, b[:, None]) for k, b in zip(arrays[::2], arrays[1::2], strict=True)]
-        self.activate = _IN_PLACE[getattr(policy.network, "hidden", None)]
-        normalizer, self.standard = policy.obs_normalizer, None
-        if normalizer and normalizer.count:
-            self.standard = np.array([normalizer.mean, 1 / normalizer.std], self.std.dtype)
+            self.inputs[..., policy.obs_dim :] = parts["context"][:, None].numpy()
         return super().begin(tasks, slots)
 
     @np.errstate(all="ignore")  # the collector checks that actions are finite
     def act(self, state: np.ndarray, step: TimeStep, noise: np.ndarray) -> Acted:
-        x, seen = self.inputs, step.observations
-        if self.standard is not None:
-            seen = ((seen - self.standard[0]) * self.standard[1]).clip(-10, 10)
-        x[..., : self.policy.obs_dim] = seen
-        for depth, (kernel, bias) in enumerate(self.layers):
-            x = (self.activate(x) if depth else x) @ kernel
-            x += bias
+        policy: Any = self.policy
+        seen, normalizer = step.observations, policy.obs_normalizer
+        self.inputs[..., : policy.obs_dim] = normalizer.of_array(seen) if normalizer else seen
+        x = policy.network.in_numpy(self.params, self.inputs)
         return x + self.std * noise, {"mean": x, "log_std": self.log_std}, state

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from meta_rl.data.env_facts import is_discrete
+from meta_rl.nets.conditioning import Conditioning, MultipliedMLP
 from meta_rl.nets.distributions import (
     IMPOSSIBLE,
     Categorical,
@@ -20,12 +21,18 @@ from meta_rl.nets.distributions import (
 from meta_rl.nets.modules import ModuleNetwork, NetworkSource
 from meta_rl.nets.network import MLP, Network, Nonlinearity
 from meta_rl.nets.policy import Policy
+from meta_rl.sim.shown import WithTask
 from meta_rl.util.checks import Count, Natural, Positive, Sizes
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Only, Role, configurable, keys_of, roles
 
 MLP_ONLY = Only(lambda values, env: not values.get("network"))
 CONTINUOUS_ONLY = Only(lambda values, env: not is_discrete(env))
+WITH_Z = Only(
+    lambda values, env: (
+        values.get("context_size") or values.get("belief_size") or isinstance(env, WithTask)
+    )
+)
 if TYPE_CHECKING:  # the attribute of this name then holds what was made from it
     Source = Any
 else:
@@ -77,6 +84,9 @@ class NetworkPolicy(LayerKeys, Policy):
             class, or `cnn` for [pictures](reference/envs.md#pictures). A policy that is made by
             hand also takes an object.
         network_args: The class is called as `Class(observation_shape, outputs, **network_args)`.
+        conditioning: [How](methods/identify.md#conditioning) a context, a belief, an estimate or a
+            task that is shown enters the MLP.
+        task_size: How many of an observation's last numbers show the task.
     """
 
     _: KW_ONLY
@@ -84,6 +94,8 @@ class NetworkPolicy(LayerKeys, Policy):
     network_args: Annotated[
         dict[str, Any] | None, Role.PLAY, Only(lambda values, env: values.get("network"))
     ] = None
+    conditioning: Annotated[Conditioning, MLP_ONLY, WITH_Z, Role.START] = "concatenate"
+    task_size: Natural = 0
 
     def set_up(
         self, action_dim: int, shape: tuple[int, ...], outputs: int, last: Nonlinearity = None
@@ -94,7 +106,13 @@ class NetworkPolicy(LayerKeys, Policy):
             if self.network_args:
                 raise UserError("network_args need a network")
             sizes = math.prod(shape), *self.hidden_sizes, outputs
-            network = MLP(sizes, self.hidden_nonlinearity, last)
+            z_size = self.task_size + sizes[0] - self.obs_dim  # all that follows the observation
+            if self.conditioning == "concatenate":
+                network = MLP(sizes, self.hidden_nonlinearity, last)
+            elif z_size > 0:
+                network = MultipliedMLP(sizes, z_size, self.hidden_nonlinearity, last)
+            else:
+                raise UserError("conditioning=multiply needs a context_size or a task_size")
         else:
             for name, key in keys_of(cast(Any, type(self))).items():
                 if MLP_ONLY in roles(key) and getattr(self, name) != key.default:

@@ -55,9 +55,14 @@ _NAMED: dict[object, Function] = {
     "silu": lambda x: torch.nn.functional.silu(x, inplace=not x.requires_grad),
     "sigmoid": torch.sigmoid,
 }
+# For NumPy's arrays, in place.
+IN_NUMPY: dict[object, Callable[[np.ndarray], np.ndarray]] = {
+    "tanh": lambda x: np.tanh(x, out=x),
+    "relu": lambda x: np.maximum(x, 0, out=x),
+}
 
 
-def _activate(nonlinearity: Nonlinearity, x: Tensor) -> Tensor:
+def activate(nonlinearity: Nonlinearity, x: Tensor) -> Tensor:
     function = _NAMED.get(nonlinearity, nonlinearity)
     return function(x) if callable(function) else x
 
@@ -87,9 +92,23 @@ class MLP:
 
     def __call__(self, params: Tensor, x: Tensor) -> Tensor:
         """params [..., size], x [..., n, inputs] -> [..., n, outputs]"""
+        plain = not torch.is_grad_enabled() and self.hidden in IN_NUMPY and self.output is None
+        if plain and kernels.suits_numpy(x) and kernels.suits_numpy(params):
+            return torch.from_numpy(self.in_numpy(params.numpy(force=True), x.numpy(force=True)))
         parts = params.split(self._sizes, -1)
         for i in range(0, len(parts), 2):
             kernel = parts[i].unflatten(-1, (x.shape[-1], -1))
             x = kernels.matmul(x, kernel).add_(parts[i + 1].unsqueeze(-2))
-            x = _activate(self.output if i == len(parts) - 2 else self.hidden, x)
+            x = activate(self.output if i == len(parts) - 2 else self.hidden, x)
+        return x
+
+    @np.errstate(all="ignore")  # callers check that their results are finite
+    def in_numpy(self, params: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The same bits. For a few inputs, most of torch's time goes into starting operations."""
+        first, layers = 0, zip(self._sizes[::2], self._sizes[1::2], strict=True)
+        for depth, (weights, biases) in enumerate(layers):
+            layer = params[..., first : (first := first + weights + biases)]
+            kernel = layer[..., :weights].reshape(*params.shape[:-1], -1, biases)
+            x = (IN_NUMPY[self.hidden](x) if depth else x) @ kernel
+            x += layer[..., None, weights:]
         return x

@@ -1,5 +1,6 @@
 """Running mean and spread, frozen between explicit updates."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +39,7 @@ class Normalizer:
         share, shift = new.count / self.count, new.mean - self.mean
         self.var = (1 - share) * self.var + share * new.std**2 + share * (1 - share) * shift**2
         self.mean = self.mean + share * shift
+        vars(self).pop("_scale", None)
 
     def __call__(self, x: Tensor, clip: bool = True) -> Tensor:
         """[..., features], standardised and clipped to ±10."""
@@ -47,12 +49,24 @@ class Normalizer:
         standard = (x - mean).mul_(scale)
         return standard.clamp(-10, 10) if clip else standard
 
+    def of_array(self, x: np.ndarray) -> np.ndarray:
+        """The same for an array, in its own precision."""
+        if not self.count:
+            return x
+        dtype = np.promote_types(x.dtype, np.float32)
+        standard = (x - np.asarray(self.mean, dtype)) * self._scale.astype(dtype)
+        return np.minimum(np.maximum(standard, -10), 10)
+
+    @cached_property
+    def _scale(self) -> Any:
+        return np.asarray(1 / self.std)
+
     def inverse(self, x: Tensor) -> Tensor:
         mean, std = (torch.as_tensor(v).to(x) for v in (self.mean, self.std))
         return torch.addcmul(mean, x, std)
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {name: value for name, value in vars(self).items() if name != "_scale"}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

@@ -14,13 +14,11 @@ from meta_rl.data.episodes import Arrays
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.util.errors import UserError
 
-NORMALIZERS = "obs_normalizer", "reward_normalizer"
-
 
 def other_values(policy: Any) -> Arrays:
     """The normalisers' statistics, and the tensors that a module does not train."""
     values: Arrays = {}
-    for key in NORMALIZERS:
+    for key in policy.normalizer_names:
         if normalizer := getattr(policy, key):
             values |= {f"{key}/{k}": np.array(v) for k, v in normalizer.state_dict().items()}
     return values | {f"fixed/{name}": v.numpy().copy() for name, v in _fixed(policy).items()}
@@ -35,7 +33,7 @@ def set_all(policy: Any, values: Mapping[Any, ArrayLike] | Sequence[ArrayLike]) 
     weights, parts = {}, defaultdict[str, Arrays](dict)
     for name, value in values.items():
         owner, _, rest = str(name).partition("/")
-        if owner in (*NORMALIZERS, "fixed") and name not in policy.shapes:
+        if owner in (*policy.normalizer_names, "fixed") and name not in policy.shapes:
             parts[owner][rest] = np.array(value)
         else:
             weights[name] = value
@@ -43,7 +41,7 @@ def set_all(policy: Any, values: Mapping[Any, ArrayLike] | Sequence[ArrayLike]) 
     own, fixed = _fixed(policy), parts.pop("fixed", {})
     if strangers := [k for k, v in fixed.items() if k not in own or own[k].shape != v.shape]:
         raise UserError(f"this policy has no fixed/{strangers[0]} of that shape")
-    for key in NORMALIZERS:
+    for key in policy.normalizer_names:
         if key not in parts and (normalizer := getattr(policy, key)) and normalizer.count:
             raise UserError(
                 f"these values have no {key}, and this policy's own would change what they do: "

@@ -44,6 +44,8 @@ class Policy(Portable, Actor):
     family: type[Distribution]
     choices: tuple[int, ...] | None = None  # the options of each, if an action is several choices
     context_size = 0  # how many of the last parameters the network gets after each observation
+    normalizer_names: tuple[str, ...] = "obs_normalizer", "reward_normalizer"  # which are saved
+    sees_reward = True  # or else it adapts without, and only training reads rewards
     # A gradient step gives a copy of the policy with these two.
     adapted: Tensor | None = None  # [tasks, params]
     steps_taken = 0
@@ -227,6 +229,10 @@ class Policy(Portable, Actor):
     def act(self, state: np.ndarray, step: TimeStep, noise: np.ndarray) -> Acted:
         return *self.draw(step.observations, noise), state
 
+    def estimate(self, state: np.ndarray) -> dict[str, float]:
+        """What a slot in that state, [state_size], takes its task to be."""
+        raise UserError("this policy keeps no estimate of its task: `algo=identify` gives one")
+
     # ProMP's calls
 
     def get_actions(self, observations: ArrayLike) -> tuple[Any, Any]:
@@ -334,7 +340,7 @@ class Policy(Portable, Actor):
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"params": dict(self.unflatten(self.params))}
         state["inner_rule"] = self.inner_rule
-        for key in param_values.NORMALIZERS:
+        for key in self.normalizer_names:
             state[key] = getattr(self, key) and getattr(self, key).state_dict()
         if self.user_module:
             state["fixed"] = self.user_module.fixed
@@ -348,7 +354,7 @@ class Policy(Portable, Actor):
         self.loaded = True
         self.adapted = torch.tensor(state["adapted"]) if "adapted" in state else None
         self.steps_taken, self.inner_rule = state.get("steps_taken", 0), state["inner_rule"]
-        for key in param_values.NORMALIZERS:
+        for key in self.normalizer_names:
             setattr(self, key, state[key] and Normalizer.from_state(state[key]))
         if module := self.user_module:
             module.fixed = {name: torch.as_tensor(state["fixed"][name]) for name in module.fixed}

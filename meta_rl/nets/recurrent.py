@@ -5,52 +5,39 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 from torch.nn.functional import pad
 
 from meta_rl.data.episodes import Episodes
-from meta_rl.data.spaces import choices
 from meta_rl.nets.actor import Acted, TimeStep
-from meta_rl.nets.distributions import Distribution
 from meta_rl.nets.gru import GRU
 from meta_rl.nets.heads import (
-    CategoricalMLPPolicy,
-    GaussianMLPPolicy,
-    LayerKeys,
     Source,
-    SpreadKeys,
 )
-from meta_rl.nets.memory import Memory, ModuleMemory
-from meta_rl.nets.network import MLP, Network
-from meta_rl.nets.normalizer import Normalizer
-from meta_rl.nets.policy import Policy
-from meta_rl.util.checks import Sizes, Width
+from meta_rl.nets.informed import InformedPolicy, as_inputs
+from meta_rl.nets.memory import ModuleMemory
+from meta_rl.nets.network import MLP
+from meta_rl.util.checks import Width
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Role, configurable
 from meta_rl.util.runtime import on_device
 
 
 @configurable
-class RecurrentPolicy(LayerKeys, SpreadKeys, Policy):
+class RecurrentPolicy(InformedPolicy):
     """The memory reads each observation with the step before: s, a, r, and whether it was final.
 
     An MLP actor and an MLP critic read the memory's output and the observation. The critic, which
     serves only in training, also sees how far the episode and the trial have come.
 
     Args:
-        action_space: That of the sampler's env, so of `normalize(env)` if you use that.
         memory_size: How many numbers the memory gives at each step: the width of the GRU.
         memory: [A recurrent torch module](how-to/network.md#a-memory) in place of the GRU, as
             `module:Class` or a class, or [`fast-weights`](methods/rl2.md#fast-weights).
         memory_args: The class is called as `Class(inputs, memory_size, **memory_args)`.
     """
 
-    positional = ["obs_dim", "action_space", "name"]
-
-    action_space: Any
     _: KW_ONLY
-    hidden_sizes: Sizes = (64, 64)
     memory_size: Width = 64
     memory: Source = None
     memory_args: Annotated[dict[str, Any] | None, Role.PLAY] = None
@@ -59,14 +46,7 @@ class RecurrentPolicy(LayerKeys, SpreadKeys, Policy):
         if self.memory_args and self.memory is None:
             raise UserError("memory_args need a memory")
         inputs, hidden = self.obs_dim + self.recalled_size, self.hidden_nonlinearity
-        self.actor = actor = self._make_actor(inputs)
-        sizes = self.obs_dim, actor.action_dim
-        Policy.__init__(self, *sizes, self.name, actor.network, 1.0, self.meta_batch_size)
-        self.family, self.choices = actor.family, actor.choices
-        self.shapes, self.params = dict(actor.shapes), actor.params
-        self.reward_normalizer = Normalizer(alpha=1e-3)
-
-        self.places = {"actor": slice(len(self.params))}
+        self.set_up(self.recalled_size)
         self.feedback_size = self.obs_dim + self.action_dim + 2
         source, sizes = self.memory, (self.obs_dim + self.feedback_size, self.memory_size)
         self.memory = ModuleMemory(source, self.memory_args, *sizes) if source else GRU(*sizes)
@@ -76,15 +56,6 @@ class RecurrentPolicy(LayerKeys, SpreadKeys, Policy):
         if self.user_module and self.memory.picklable:
             # A copy must not draw the module's constants again.
             self._arguments[1].update(memory=self.memory.module, memory_args=None)
-
-    def _make_actor(self, inputs: int) -> Policy:
-        space, keys = self.action_space, ["hidden_sizes", "hidden_nonlinearity", "output_gain"]
-        given = {key: getattr(self, key) for key in keys}
-        if isinstance(space, Box):
-            given |= {"init_std": self.init_std, "min_std": self.min_std}
-            return GaussianMLPPolicy(inputs, space.low.size, **given)
-        several = None if isinstance(space, Discrete) else choices(space)
-        return CategoricalMLPPolicy(inputs, sum(choices(space)), choices=several, **given)
 
     @property
     def recalled_size(self) -> int:
@@ -100,11 +71,6 @@ class RecurrentPolicy(LayerKeys, SpreadKeys, Policy):
     def user_module(self) -> ModuleMemory | None:
         return self.memory if isinstance(self.memory, ModuleMemory) else None
 
-    def add_part(self, name: str, part: Network | Memory, output_gain: float = 1.0) -> None:
-        """Appends a network's parameters, which are then `params[places[name]]`."""
-        self.places[name] = slice(len(self.params), len(self.params) + part.size)
-        self.add_network(name, part, output_gain)
-
     # The three networks
 
     def feedback(
@@ -118,15 +84,10 @@ class RecurrentPolicy(LayerKeys, SpreadKeys, Policy):
             rewards: The env's own, [n].
             ended: Whether each was the last of its episode, [n].
         """
-        space = self.action_space
-        if isinstance(space, Box):
-            taken = [actions.clip(space.low.ravel(), space.high.ravel())]
-        else:
-            columns = zip(actions.reshape(len(actions), -1).T, choices(space), strict=True)
-            taken = [column[:, None] == np.arange(options) for column, options in columns]
+        taken = as_inputs(self.action_space, actions)
         assert self.reward_normalizer
         earned = self.reward_normalizer(self.tensor(rewards)).numpy()
-        return self.tensor(np.column_stack([inputs.numpy(), *taken, earned, ended]))
+        return self.tensor(np.column_stack([inputs.numpy(), taken, earned, ended]))
 
     def feedback_of(self, episodes: Episodes) -> Tensor:
         """That of each step, [steps, feedback_size]."""
@@ -145,14 +106,12 @@ class RecurrentPolicy(LayerKeys, SpreadKeys, Policy):
             feedback: That of the step before each, [n, time, feedback_size].
             state: The memory's state before them, [n, state_size].
         """
+        if not self.sees_reward:
+            feedback = feedback.index_fill(-1, torch.tensor([-2], device=feedback.device), 0)
         return self.memory(params[self.places["memory"]], torch.cat([inputs, feedback], -1), state)
 
-    def choose(self, params: Tensor, inputs: Tensor, memory: Tensor) -> Distribution:
-        """From normalised observations and the memory's outputs, both [1, n, ...]."""
-        return self.actor.head(params[None, self.places["actor"]], torch.cat([inputs, memory], -1))
-
     def values(self, params: Tensor, inputs: Tensor, memory: Tensor, progress: Tensor) -> Tensor:
-        """[1, n], from the same, and from the shares of the episode and the trial that are past."""
+        """[1, n], from what `choose` reads, and the shares of the episode and trial that are past."""
         seen = torch.cat([inputs, memory, 4 * progress - 2], -1)
         return self.critic(params[None, self.places["critic"]], seen)[..., 0]
 

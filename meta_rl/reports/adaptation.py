@@ -11,6 +11,7 @@ from meta_rl.data.episodes import Arrays
 from meta_rl.data.tasks import task_key
 from meta_rl.reports import plots
 from meta_rl.reports.digits import shown
+from meta_rl.reports.estimates import error_rows, plot_estimates
 from meta_rl.rollout.evaluation import WRONG
 from meta_rl.runs.results import Results
 from meta_rl.runs.run import Run
@@ -56,17 +57,25 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
         whole = interval(results.returns.sum(1))
         yield f"A step is one more episode remembered. All {episodes} together earn {whole}."
     if "wrong_task_return" in results.table:
-        yield verdict(results)
+        yield verdict(results, run.trainer.algo.remembers)
+    if results.estimates:
+        yield from ("", "The root mean square error of the estimate, in each entry's own units")
+        columns = ["entry", "at the start", "after one episode", "at the end", ""]
+        yield Table(columns, error_rows(results.estimates))
     sampler, runtime = seeded_for_tests(run.experiment)
     settings, processor = run.experiment.settings, run.trainer.processor
     try:
         with results.saved(folder), runtime.active("assess"):
             plots.plot_test(results, plots.env_title(settings), folder)
+            if results.estimates:
+                plot_estimates(results.estimates, folder)
             parts = sampler, processor, settings["env"], folder, plan.deterministic
             more = list(run.experiment.reward.assess(*parts))
     except OSError as error:
         raise OSError(f"the results were not saved, so give --out FOLDER: {error}") from None
     yield f"Wrote {folder / 'adaptation.csv'} and {folder / 'adaptation.png'}"
+    if results.estimates:
+        yield f"Wrote {folder / 'estimates.csv'} and {folder / 'estimates.png'}"
     yield from more
 
 
@@ -142,7 +151,7 @@ def _names_table(results: Results) -> Table:
     return Table(["name", "tasks", *cells], rows)
 
 
-def verdict(results: Results) -> str:
+def verdict(results: Results, remembers: bool = False) -> str:
     """What paired t-tests over the tasks show after the last step, in one sentence."""
     before, after = results.returns[:, 0], results.returns[:, -1]
     lead = after - results.table["wrong_task_return"][:, -1]
@@ -165,5 +174,7 @@ def verdict(results: Results) -> str:
     if results.tasks and len({task_key(task) for task in results.tasks}) == 1:
         return f"{more}, but a test of one task cannot tell whether that holds the other way round."
     if t_interval(after - before)[0] <= 0:
+        if remembers:
+            return f"{more}, but not clearly more than its first episode, where it adapts as well."
         return f"{more}, but not clearly more than taking no step."
     return f"{more}, so the policy really adapts."

@@ -23,6 +23,8 @@ class Adapter(Protocol):
 
     def adapted(self, actor: Any, episodes: Episodes, rate: float | None = None) -> Actor: ...
 
+    def as_control(self, actor: Actor) -> Actor: ...
+
 
 class Score(NamedTuple):
     """How an actor did after some rounds of adaptation."""
@@ -30,6 +32,7 @@ class Score(NamedTuple):
     actor: Actor
     by_task: Arrays  # each task's means, [tasks]
     figures: Figures  # over all tasks, for a log
+    episodes: Episodes | None  # those that were scored, for the first and the last round
 
 
 WRONG = {name: f"wrong_task_{name}" for name in ("return", "success", "final_success", "diverged")}
@@ -78,9 +81,10 @@ def evaluate(
     with contextlib.closing(sampler):
         for k in range(steps + 1):
             episodes = play(own, tasks, k, scoring=True)
-            scores.append(score := Score(own, _by_task(sampler, episodes), sampler.figures))
+            kept = episodes if k in (0, steps) else None
+            scores.append(score := Score(own, _by_task(sampler, episodes), sampler.figures, kept))
             if wrong_tasks and k:
-                control = _by_task(sampler, play(misled, tasks, k, scoring=True))
+                control = _by_task(sampler, play(method.as_control(misled), tasks, k, scoring=True))
                 score.by_task.update({WRONG[key]: control[key] for key in WRONG if key in control})
             if k < steps:
                 rate = rates[min(k, len(rates) - 1)] if rates else None

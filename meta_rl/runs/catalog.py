@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 
 from meta_rl.methods import ppo
 from meta_rl.methods.gail import GAIL
+from meta_rl.methods.identify.method import Identify
 from meta_rl.methods.maml import variants
+from meta_rl.methods.maml.dynamics import DynamicsCAVIA
 from meta_rl.methods.maml.promp import PPOMAML
 from meta_rl.methods.method import Adapting, LearnedReward, Method
 from meta_rl.methods.pearl import PEARL
@@ -48,12 +50,14 @@ ALGORITHMS: dict[str, tuple[type[Method], Values]] = {
     "dice": (variants.DICEMAML, {}),
     "vpg-dice": (variants.VPG_DICEMAML, {}),
     "trpo-dice": (variants.TRPO_DICEMAML, {}),
+    "cavia-dynamics": (DynamicsCAVIA, {}),
     "vpg": (ppo.VPG, {}),
     "npg": (ppo.NPG, {}),
     "trpo": (ppo.TRPO, {}),
     "ppo": (ppo.PPO, {}),
     "rl2": (RL2, {}),
     "varibad": (VariBAD, {}),
+    "identify": (Identify, {}),
     "sac": (SAC, {}),
     "pearl": (PEARL, {}),
 }

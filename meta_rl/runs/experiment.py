@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium.spaces import MultiBinary, MultiDiscrete
 
 from meta_rl.data.dataset import Dataset
-from meta_rl.data.env_facts import Env, space_sizes
+from meta_rl.data.env_facts import Env, env_name, has_tasks, space_sizes
 from meta_rl.data.files import read_dataset
 from meta_rl.data.spaces import choices, picture_shape
 from meta_rl.rollout.sampler import MAX_TRIAL_STEPS
@@ -16,7 +16,8 @@ from meta_rl.runs.config import Config
 from meta_rl.runs.envs import make_env, speed_up
 from meta_rl.runs.settings import resolve, run_keys, to_json
 from meta_rl.scripting.trainer import Trainer
-from meta_rl.sim.batches import layers
+from meta_rl.sim.batches import inner_env, layers
+from meta_rl.sim.probes import Probe
 from meta_rl.sim.shown import WithTask
 from meta_rl.util import logger
 from meta_rl.util.errors import UserError, import_extra
@@ -61,6 +62,8 @@ class Experiment:
             made["choices"] = choices(env.action_space)
         if self.settings.get("network") and (shape := picture_shape(env.observation_space)):
             made["observation_shape"] = shape
+        if isinstance(env, WithTask):
+            made["task_size"] = env.task_size
         for name, part, keys in parts:
             made |= {
                 "action_space": made["env"].action_space,
@@ -105,3 +108,17 @@ class Experiment:
             if self.config.origin and "ray_address" not in self.config.typed:
                 trust.check_address(self.trainer.ray_address, self.config.origin)
         self.trainer.algo.check_room()
+        self.trainer.algo.check_env(self.trainer.env)
+
+    def check_evidence(self) -> None:
+        """Refuses a policy that could find nothing out about its task."""
+        settings, env = self.settings, inner_env(self.trainer.env)
+        if self.trainer.policy.sees_reward or not has_tasks(env):
+            return
+        with self.trainer.runtime.active("probe"), logger.silenced():
+            if Probe(env, settings["max_path_length"], settings["parallel"]).only_rewards_vary:
+                cause = "sees_reward=false" if "sees_reward" in settings else settings["algo"]
+                raise UserError(
+                    f"only the reward tells the tasks of {env_name(env)} apart, and {cause} adapts "
+                    "without reading it"
+                )

@@ -37,8 +37,14 @@ FORMER = re.compile(
 RANDOM_BODIES = re.compile(
     r"(meta_rl/|meta_rl\.envs[\w.]*:)?(HalfCheetah|Hopper|Walker2D|Ant)RandParamsEnv(-v0)?"
 )
-# Keys that older runs lack, each with the number that means what those runs did.
-AS_BEFORE = {"context_size": 0, "fisher_share": 1}
+FAULTY_ANT = re.compile(r"(meta_rl/|meta_rl\.envs[\w.]*:)?AntRandLegEnv(-v0)?")
+# Keys that older runs lack, each with the value that means what those runs did.
+AS_BEFORE = {
+    "context_size": 0,
+    "fisher_share": 1,
+    "conditioning": "concatenate",
+    "sees_reward": True,
+}
 # Fields whose rules could give other physics than they asked for, and what they give now.
 CORRECTED = {
     "jnt_range": "episodes start within their task's joint limits",
@@ -57,6 +63,10 @@ def migrated(stored: Values) -> tuple[Values, list[str]]:
             f"this run has format {version}, and this meta-rl reads {FORMAT}: upgrade it"
         )
     if version == FORMAT:
+        return values, []
+    if FAULTY_ANT.fullmatch(str(values.get("env"))):  # which always held a leg out
+        values["env_args"] = {"test_legs": [3]} | (values.get("env_args") or {})
+    if version == 4:
         return values, []
     for key, value in values.items():
         if isinstance(value, str) and FORMER.fullmatch((parts := value.partition(":"))[0]):

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from meta_rl.data.episodes import Arrays
+from meta_rl.data.estimates import Estimates
 from meta_rl.data.tasks import as_json, task_name
 from meta_rl.runs.config import read_data, read_file
 from meta_rl.scripting.log_folders import new_folder
@@ -24,6 +25,8 @@ FILES = (
     "adaptation.csv",
     "adaptation.png",
     "by_name.csv",
+    "estimates.csv",
+    "estimates.png",
     "tasks.json",
     "tasks.png",
     "settings.json",
@@ -38,11 +41,13 @@ class Results:
         table: Each column of `adaptation.csv`, as [tasks, steps + 1]. NaN is an empty cell.
         settings: All that it depended on. The first release's tests have none.
         tasks: The tasks, where they are known.
+        estimates: What the policy took them to be, if it says. They are written, and not read back.
     """
 
     table: Arrays
     settings: Values
     tasks: list[Any] | None = None
+    estimates: Estimates | None = None
 
     @property
     def returns(self) -> np.ndarray:
@@ -91,6 +96,8 @@ class Results:
         ]
         if means:
             write_csv(folder / "by_name.csv", means)
+        if self.estimates:
+            write_csv(folder / "estimates.csv", list(self.estimates.rows()))
         with contextlib.suppress(TypeError):
             if self.tasks is not None:
                 lines = ",\n".join(json.dumps(as_json(task)) for task in self.tasks)

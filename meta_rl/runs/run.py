@@ -307,6 +307,7 @@ def check_new(experiment: Experiment) -> None:
     experiment.check_extras()
     if problem := unfit_for_a_run(experiment.trainer.env):
         raise UserError(problem)
+    experiment.check_evidence()
     validation.check(experiment)
 
 

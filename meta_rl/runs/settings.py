@@ -89,6 +89,7 @@ def resolve(config: Config, keys: catalog.RunKeys, env: Env) -> Resolved:
     classes = [("env", NormalizedEnv), ("policy", chosen.policy), ("sampler", MAMLSampler)]
     classes += [("algo", method), *chosen.others, ("trainer", Trainer)]
     values = {k: v for k, v in values.items() if any(k in keys_of(part) for _, part in classes)}
+    values |= {key: value for key, value in chosen.chosen.items() if key in keys_of(chosen.policy)}
     values |= _for_pictures(keys, values, env, chosen.policy)
     parts = []
     for name, part in classes:
@@ -100,7 +101,7 @@ def resolve(config: Config, keys: catalog.RunKeys, env: Env) -> Resolved:
         }
         settings |= (own := taken(declared, values))
         parts.append((name, part, own))
-    settings |= chosen.chosen
+    settings = chosen.chosen | settings
     for key in keys_with(dict(classes).values(), Role.DATASET):
         settings[key] = located(config, key, settings[key])
 

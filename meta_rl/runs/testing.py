@@ -16,6 +16,7 @@ import numpy as np
 
 from meta_rl.data.env_facts import env_name, has_tasks
 from meta_rl.data.episodes import Arrays, concatenate
+from meta_rl.data.estimates import Estimates
 from meta_rl.data.tasks import as_json, shaped_like, task_key
 from meta_rl.nets.actor import Actor
 from meta_rl.rollout.divergence import lowest_reward
@@ -130,6 +131,7 @@ class Test:
         self.trainer, plan = self.experiment.trainer, self.plan
         self.sampler, self.runtime = seeded_for_tests(self.experiment)
         self.steps = plan.rounds(self.experiment, self.changed)
+        self.estimates: Estimates | None = None  # of the first tasks that have been scored
         self.has_tasks = has_tasks(inner_env(self.trainer.env))
         if not has_tasks(self.trainer.env) and (plan.given is not None or plan.split == "train"):
             raise UserError(f"{env_name(self.trainer.env)} has no tasks to choose from")
@@ -240,6 +242,9 @@ class Test:
             how = self.steps, plan.inner_lr, plan.deterministic, wrong, self._adaptation_episodes
             with self.runtime.active("test"), logger.silenced():
                 scores = evaluate(method, sampler, tasks, *how)
+                rounds = {k: s.episodes for k, s in enumerate(scores) if s.episodes is not None}
+                if not first and self._reads_training_tasks:
+                    self.estimates = method.estimates(self.trainer.env, tasks, rounds)
             blocks.append([score.by_task for score in scores])
         sizes = [len(block[0]["return"]) for block in blocks]
         return [concatenate(step, sizes) for step in zip(*blocks, strict=True)], scores[-1].actor
@@ -265,7 +270,7 @@ class Test:
             )
         known = self.tasks if has_tasks(self.trainer.env) else None
         found = {"tasks_in_training": seen, "task_set": _tasks_checksum(self.tasks)}
-        return Results(table, settings | found, known)
+        return Results(table, settings | found, known, self.estimates)
 
     def _count_seen(self) -> int | None:
         """None if training's tasks cannot be drawn again."""

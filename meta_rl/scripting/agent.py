@@ -57,21 +57,23 @@ class Agent:
 
         Args:
             observation: As the env gave it. After an episode has ended, the first of the next.
-            reward: What the last action earned. The first call after `reset` needs none.
+            reward: What the last action earned. The first call after `reset` needs none, and
+                with `sees_reward=false` no call does.
             done: Whether that action ended an episode, by a fall or by the time limit. After the
                 last episode of a trial the agent forgets, as it did in training.
         """
         actor, flat = self.actor, checked_observation(self.env.observation_space, observation)
         state, last, earned = self._state, self._actions, 0.0
         episodes = self._episodes + bool(done)
+        reads_reward = actor.state_size and self.policy.sees_reward
         if last is None or episodes >= (self.trial_episodes or np.inf):
             state, last, episodes = actor.begin(1, 1), None, 0
-        elif actor.state_size and reward is None:
+        elif reads_reward and reward is None:
             raise UserError(
                 "this agent has memory, and must be told what its last action earned: call "
                 "agent(observation, reward=reward, done=done), or agent.reset() for a new trial"
             )
-        elif actor.state_size:
+        elif reads_reward:
             earned = convert("reward", Real, np.squeeze(np.asarray(reward, float)).tolist())
         step = TimeStep(flat[None, None], last, np.array([[earned]]), np.array([[bool(done)]]))
         noise = actor.draw_noise(self.policy.rng, 1, 1) * (not self.deterministic)
@@ -80,6 +82,12 @@ class Agent:
             raise UserError("the observation or the reward is too large to act on")
         self._state, self._actions, self._episodes = state, actions, episodes
         return own_actions(played_space(self.env), env_actions(self.env, actions[0]))[0]
+
+    @property
+    def estimate(self) -> dict[str, float]:
+        """What an agent of `identify` now takes its task to be: each entry, in its own units."""
+        state = self.actor.begin(1, 1) if self._actions is None else self._state
+        return self.policy.estimate(state[0, 0])
 
     def adapt(
         self, episodes: Sequence[Mapping[str, Any]] | Dataset, inner_lr: float | None = None
@@ -93,7 +101,8 @@ class Agent:
             episodes: Whole episodes of one task, played by this agent with `deterministic=False`.
                 Each is a dict of `observations`, `actions` and `rewards`, as the env gave and took
                 them, with one entry for each step. The last observation may be added. One that
-                is shorter than the time limit also needs `terminated` or `truncated`.
+                is shorter than the time limit also needs `terminated` or `truncated`. An agent that
+                adapts without the reward needs no `rewards`.
             inner_lr: The rate. None keeps the trained one.
         """
         if (trainer := self.trainer) is None:

@@ -78,6 +78,8 @@ def _split(dataset: Dataset, env: Env) -> list[dict[str, Any]]:
 
 
 def _path(episode: Mapping[str, Any], policy: Policy, sampler: MAMLSampler) -> PathDict:
+    if not policy.sees_reward and isinstance(episode, Mapping) and "actions" in episode:
+        episode = {**episode, "rewards": np.zeros(len(episode["actions"]))}
     if missing := [key for key in KEYS if not isinstance(episode, Mapping) or key not in episode]:
         raise ValueError(f"it needs to be a dict with {', '.join(missing)}")
     env, steps = sampler.env, len(episode["rewards"])

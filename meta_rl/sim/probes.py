@@ -54,17 +54,25 @@ class Probe:
     @cached_property
     def tasks_change_motion(self) -> bool:
         """Whether the same actions lead to other observations in another task."""
-        change = self._usual[0] - self._play(self.tasks[::-1])[0]
-        return bool(np.nan_to_num(change).any())
+        return bool(self._by_other_tasks[0].any())
+
+    @cached_property
+    def only_rewards_vary(self) -> bool:
+        """If the rewards do not vary either, random actions may just not reach what does."""
+        return bool(self._by_other_tasks[1].any()) and not self.tasks_change_motion
+
+    @cached_property
+    def _by_other_tasks(self) -> np.ndarray:
+        return np.nan_to_num(self._usual - self._play(self.tasks[::-1]))
 
     @cached_property
     def _usual(self) -> np.ndarray:
         return self._play(self.tasks)
 
     def _play(self, tasks: Sequence[Any], opening: int = 0) -> np.ndarray:
-        """[2, episodes, steps]: the sum of each observation, and the reward. NaN follows an ending.
+        """[2, episodes, steps]: a checksum of each observation, and the reward.
 
-        Only the first action depends on `opening`.
+        NaN follows an ending. Only the first action depends on `opening`.
         """
         rng, space = stream(0, "probe"), self.env.action_space
         actions = [_random_actions(space, stream(opening, "probe", "opening"))]
@@ -80,7 +88,8 @@ class Probe:
                 batch.reset(live, starts[live])
                 for t in range(self.steps):
                     step = batch.step(live, actions[t][live], noise[t][live])
-                    played[:, live, t] = step.observations.sum(1), step.rewards
+                    weights = np.sqrt(2 + np.arange(step.observations.shape[1]))  # for one-hots
+                    played[:, live, t] = (step.observations * weights).sum(1), step.rewards
                     if not len(live := live[step.endings == 0]):
                         break
         return played

@@ -1,18 +1,79 @@
-"""Showing the policy its task, as numbers after each observation."""
+"""A task as named numbers, and showing them to the policy after each observation."""
 
 import reprlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks, space_sizes
-from meta_rl.data.tasks import task_numbers
+from meta_rl.data.tasks import number_names, task_numbers
 from meta_rl.sim.protocol import Step, draw_tasks
 from meta_rl.sim.transforms import Copies, Inner, Transform
-from meta_rl.util.errors import UserError
+from meta_rl.util.errors import UserError, unknown
 from meta_rl.util.portable import Portable
 from meta_rl.util.seeding import stream
+
+MAX_TASK_NUMBERS = 1000  # of a task that is repeated for every step
+
+
+def task_code(env: Env, task: Any) -> Any:
+    """What stands for a task: itself, unless the env has a method `task_code`."""
+    return env.get_wrapper_attr("task_code")(task) if has_method(env, "task_code") else task
+
+
+def entry_names(env: Env, prefix: str = "") -> list[str]:
+    """A name for each number of the env's tasks, if they are numbers. It may give `task_names`."""
+    code = task_code(env, draw_tasks(env, 1, stream(0))[0]) if has_tasks(env) else None
+    if (numbers := task_numbers(code)) is None:
+        return []
+    if not has_method(env, "task_names"):
+        return number_names(code, prefix)
+    names = [str(name) for name in env.get_wrapper_attr("task_names")()]
+    if not len(set(names)) == len(names) == len(numbers):
+        raise UserError(
+            f"task_names of {env_name(env)} must give {len(numbers)} different names, "
+            f"one for each number of a task, and gives {reprlib.repr(names)}"
+        )
+    return names
+
+
+def task_entries(env: Env, tasks: Sequence[Any], names: Sequence[str]) -> np.ndarray:
+    """[tasks, names]: those numbers of each task."""
+    if not names:
+        return np.zeros((len(tasks), 0))
+    known, rows = entry_names(env), []
+    if strangers := [name for name in names if name not in known]:
+        raise unknown(f"entry of a task of {env_name(env)}:", strangers[0], known)
+    for task in tasks:
+        rows.append(numbers := task_numbers(task_code(env, task)))
+        if numbers is None or len(numbers) != len(known) or not np.isfinite(numbers).all():
+            raise UserError(
+                f"every task of {env_name(env)} has to be {len(known)} finite numbers, "
+                f"and one is {reprlib.repr(task)}"
+            )
+    return np.array(rows, float).reshape(-1, len(known))[:, [known.index(name) for name in names]]
+
+
+def varying_entries(env: Env) -> list[str]:
+    """The names of those that differ among 256 tasks. None do, unless all tasks are alike."""
+    if not 0 < len(names := entry_names(env)) <= MAX_TASK_NUMBERS:
+        return []
+    tasks = [task for k in range(8) for task in draw_tasks(env, 32, stream(0, "entries", k))]
+    rows: list[Any] = [task_numbers(task_code(env, task)) for task in tasks]
+    if any(row is None or len(row) != len(names) or not np.isfinite(row).all() for row in rows):
+        return []
+    return [name for name, spread in zip(names, np.ptp(rows, 0), strict=True) if spread]
+
+
+def task_gain(size: int) -> float:
+    """The spread to give each of so many standardised numbers of a task, as a network's inputs.
+
+    At full strength, dozens of them drown the state, and let the network learn each episode by
+    heart. An oracle then falls behind a blind policy.
+    """
+    return min(1, 6 / size) ** 1.5
 
 
 class Showing(Transform):
@@ -50,8 +111,7 @@ class WithTask(Portable, Showing):
         super().__init__(env, self._size)
 
     def code(self, task: Any) -> np.ndarray:
-        own = has_method(self.env, "task_code")
-        numbers = task_numbers(self.env.get_wrapper_attr("task_code")(task) if own else task)
+        numbers = task_numbers(task_code(self.env, task))
         if numbers is None or not numbers.size or self._size not in (None, numbers.size):
             raise UserError(
                 "observe_task needs tasks that are numbers, always equally many, "
@@ -67,13 +127,12 @@ class WithTask(Portable, Showing):
         own = has_method(self.env, "get_task") or not self._set
         return self.env.get_wrapper_attr("get_task")() if own else self._set[0]
 
-    def gains(self, obs_dim: int) -> np.ndarray:
-        """[obs_dim]: the spread that a normaliser should give each input.
+    @property
+    def task_size(self) -> int:
+        return space_sizes(self)[0] - space_sizes(self.env)[0]
 
-        At full strength, dozens of task numbers drown the state, and let the networks learn each
-        episode by heart. An oracle then falls behind a blind policy.
-        """
-        first, last = space_sizes(self.env)[0], space_sizes(self)[0]
-        gains = np.ones(obs_dim)
-        gains[first:last] = min(1, 6 / (last - first)) ** 1.5
+    def gains(self, obs_dim: int) -> np.ndarray:
+        """[obs_dim]: the spread that a normaliser should give each input."""
+        gains, first = np.ones(obs_dim), space_sizes(self.env)[0]
+        gains[first : first + self.task_size] = task_gain(self.task_size)
         return gains

@@ -24,6 +24,7 @@ C = TypeVar("C", bound=type)
 WIRING = {"name", "sess", "start_itr", "obs_dim", "action_dim", "processor", "dataset"}
 WIRING |= {"env", "algo", "policy", "sampler", "sample_processor", "baseline", "return_baseline"}
 WIRING |= {"model", "actor", "action_space", "fallen", "observation_shape", "choices", "critic"}
+WIRING |= {"task_size"}
 # A break inside a word or a link would come back as a space.
 _WRAPPER = textwrap.TextWrapper(
     96, " " * 4, " " * 8, break_long_words=False, break_on_hyphens=False

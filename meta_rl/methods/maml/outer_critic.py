@@ -16,14 +16,13 @@ from meta_rl.learn.returns import gae
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.rollout.workers.local import Worker, Workers
 from meta_rl.sim.protocol import draw_tasks
+from meta_rl.sim.shown import MAX_TASK_NUMBERS
 from meta_rl.util.checks import Count, Fraction, Positive, checked
 from meta_rl.util.keys import configurable
 from meta_rl.util.logger import Figures
 from meta_rl.util.runtime import thread_map
 from meta_rl.util.seeding import stream
 from meta_rl.util.stats import Moments
-
-MAX_TASK_NUMBERS = 1000  # they are repeated for every step
 
 
 @configurable

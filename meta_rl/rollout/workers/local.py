@@ -100,7 +100,7 @@ class Worker:
         sampler = self.sampler
         episodes = sampler.sample(self.actor)
         batches, whole = {len(self.samples): sampler.figures}, {}
-        if kind is TrialSamples:
+        if kind is TrialSamples or sampler.trial_episodes > 1:
             ends = sorted({0, sampler.trial_episodes - 1})
             batches = {k: sampler.describe(episodes.episode_of_each_trial(k)) for k in ends}
             whole = {name: sampler.figures[name] for name in ("NumDiverged", *EXEC_TIMES)}

@@ -21,6 +21,7 @@ from meta_rl.sim.protocol import BatchAround, EnvBatch, draw_tasks
 from meta_rl.sim.randomize.effects import Simulation, Trial, check_effects
 from meta_rl.sim.randomize.recompiling import make_general
 from meta_rl.sim.randomize.rules import CORNERS, Rules
+from meta_rl.sim.shown import entry_names
 from meta_rl.util.errors import UserError
 from meta_rl.util.portable import Portable
 from meta_rl.util.seeding import stream
@@ -127,6 +128,12 @@ class Randomized(Portable, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstruc
         goals = list(found)
         repeats = -(-SET_SIZE // max(len(goals), 1))
         return self._with_physics(goals * repeats, stream(0, split))
+
+    def task_names(self) -> list[str]:
+        """A name for each number of a task, such as `body_mass[torso]`."""
+        names = self.rules.draw_names(self._model)
+        names |= {GOAL: entry_names(self.env, GOAL)} if self.has_goals else {}
+        return [name for key in sorted(names) for name in names[key]]
 
     def check_task(self, task: Any) -> None:
         """Refuses a task that does not suit the rules, or that makes an impossible body."""

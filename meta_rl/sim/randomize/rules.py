@@ -245,6 +245,15 @@ class Rules:
             draws[name][0], draws[name][1] = min(extremes), max(extremes)
         return draws
 
+    def draw_names(self, model: mujoco.MjModel) -> dict[str, list[str]]:
+        """For each rule, a name for each draw. An element without a name goes by its number."""
+        names = {}
+        for name, placed in self.placed.items():
+            kind, chosen = fields.owner(placed.rule.field[0]), _chosen(placed.rule, model)
+            each = (f"{name}[{fields.element_name(model, kind, k) or k}]" for k in chosen)
+            names[name] = list(each) if placed.size > 1 else [name]
+        return names
+
     def draw(self, rng: np.random.Generator) -> Arrays:
         return {name: p.rule.draws(rng.uniform(size=p.size)) for name, p in self.placed.items()}
 

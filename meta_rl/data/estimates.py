@@ -1,0 +1,82 @@
+"""What a policy took its task to be during a test, beside the truth."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from meta_rl.data.episodes import Episodes
+
+MAX_TASKS, MAX_TIMES = 100, 100  # that are kept
+
+
+@dataclass
+class Estimates:
+    """One episode of each task, after some numbers of rounds of adaptation.
+
+    Args:
+        names: Those of the task's entries.
+        truth: [tasks, entries].
+        times: The steps of an episode that are kept, [times].
+        values: For each number of rounds, [tasks, times, entries]. NaN follows an episode's end.
+    """
+
+    names: Sequence[str]
+    truth: np.ndarray
+    times: np.ndarray
+    values: dict[int, np.ndarray]
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[str],
+        truth: np.ndarray,
+        rounds: dict[int, Episodes],
+        values: dict[int, np.ndarray],
+    ) -> Self:
+        """From each round's episodes, and the estimates [steps, entries] at their steps."""
+        longest = max(episodes.lengths.max() for episodes in rounds.values())
+        times, kept = np.unique(np.linspace(0, longest - 1, MAX_TIMES).round().astype(int)), {}
+        for k, episodes in rounds.items():
+            rows = np.array([rows.start for rows in episodes.task_rows[:MAX_TASKS]])
+            firsts, lengths = episodes.row_bounds[rows, None], episodes.lengths[rows, None]
+            found = values[k][firsts + np.minimum(times, lengths - 1)]
+            kept[k] = np.where((times < lengths)[..., None], found, np.nan)
+        return cls(names, truth[:MAX_TASKS], times, kept)
+
+    def errors(self) -> np.ndarray:
+        """[3, entries]: the root mean square error at the start, after one episode, and last."""
+        first, last = self.values[min(self.values)], self.values[max(self.values)]
+        ends = [
+            values[np.arange(len(values)), (~np.isnan(values[..., 0])).sum(1) - 1]
+            for values in (first, last)
+        ]
+        return np.sqrt(np.square(np.array([first[:, 0], *ends]) - self.truth).mean(1))
+
+    def verdicts(self) -> list[str]:
+        """Whether each entry was identified, by the share of its squared error that is left."""
+        before, _, after = self.errors() ** 2
+        return [
+            "the same in all tasks" if same else _verdict(left, whole)
+            for same, left, whole in zip(np.ptp(self.truth, 0) == 0, after, before, strict=True)
+        ]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Those of `estimates.csv`."""
+        for step, values in self.values.items():
+            for task, time, entry in zip(*np.nonzero(~np.isnan(values)), strict=True):
+                yield {
+                    "task": int(task),
+                    "step": step,
+                    "time": int(self.times[time]),
+                    "entry": self.names[entry],
+                    "estimate": float(values[task, time, entry]),
+                    "truth": float(self.truth[task, entry]),
+                }
+
+
+def _verdict(left: float, whole: float) -> str:
+    if left < 0.25 * whole:
+        return "identified"
+    return "partly identified" if left < 0.75 * whole else "not identified"

@@ -1,0 +1,100 @@
+"""The two estimators. Each turns a step into evidence, and a sum of evidence into an estimate z."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from meta_rl.nets.conditioning import combined
+from meta_rl.nets.dynamics import LinearInTask
+from meta_rl.nets.network import MLP
+
+
+class Steps(NamedTuple):
+    """Steps as an estimator reads them.
+
+    Args:
+        causes: The normalised observation and the action, [..., obs + action].
+        outcomes: The standardised change of the observation, and then the reward, [..., obs + 1].
+        seen: 1 for each outcome that the actor gets to see, and else 0, as that outcome then is.
+    """
+
+    causes: Tensor
+    outcomes: Tensor
+    seen: Tensor
+
+
+class FromTask:
+    """Each step gives a value m and a precision p for each number: z = Σ p m / (1 + Σ p).
+
+    That is the mean of a posterior whose prior is N(0, 1), so z estimates the standardised task.
+    """
+
+    def __init__(self, causes: int, outcomes: int, sizes: Sequence[int], z_size: int) -> None:
+        self.network = MLP((causes + outcomes + 1, *sizes, 2 * z_size), "relu")
+        self.evidence_size = 2 * z_size
+
+    def evidence(self, params: Tensor, steps: Steps) -> Tensor:
+        """p and p m, [..., evidence_size]."""
+        inputs = torch.cat([steps.causes, steps.outcomes, steps.seen[..., :1]], -1)
+        outputs = self.network(params, inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
+        value, certainty = outputs.chunk(2, -1)
+        precision = softplus(certainty - 1) + 0.02
+        return torch.cat([precision, precision * value], -1)
+
+    def estimate(self, sums: Tensor) -> Tensor:
+        """[..., evidence_size] -> [..., z_size]"""
+        precision, weighted = sums.chunk(2, -1)
+        return weighted / (1 + precision)
+
+    def errors(self, params: Tensor, windows: Steps, labels: Tensor) -> Tensor:
+        """[trials]: the squared error of z after each of the steps [trials, 2, window, ...].
+
+        A likelihood would do worse: neighbouring steps are not independent, and it would answer
+        that with precisions so small that z hardly moved.
+        """
+        z = self.estimate(self.evidence(params, windows).flatten(1, 2).cumsum(1))
+        return (z - labels[:, None]).square().mean((1, 2))
+
+
+class FromDynamics:
+    """A model predicts each outcome y as f₀ + F z, and z is its ridge regression on the steps.
+
+    So z = (I + Σ FᵀF)⁻¹ Σ Fᵀ(y − f₀), and no labels are needed.
+    """
+
+    def __init__(self, causes: int, outcomes: int, sizes: Sequence[int], z_size: int) -> None:
+        self.network = LinearInTask(causes, sizes, outcomes, z_size)
+        self.z_size, self.evidence_size = z_size, z_size * (z_size + 1)
+
+    def _terms(self, params: Tensor, steps: Steps) -> Tensor:
+        """f₀ − y, and then Fᵀ: [..., z_size + 1, outcomes]. What was not seen counts for nothing."""
+        terms = self.network.terms(params, steps.causes.flatten(0, -2))
+        terms = terms.unflatten(0, steps.causes.shape[:-1]) * steps.seen.unsqueeze(-2)
+        return torch.cat([terms[..., :1, :] - steps.outcomes.unsqueeze(-2), terms[..., 1:, :]], -2)
+
+    def evidence(self, params: Tensor, steps: Steps) -> Tensor:
+        """Fᵀ(f₀ − y) beside FᵀF, [..., evidence_size]."""
+        return _products(self._terms(params, steps))
+
+    def estimate(self, sums: Tensor) -> Tensor:
+        """[..., evidence_size] -> [..., z_size]"""
+        slope, curvature = sums.unflatten(-1, (self.z_size, -1)).tensor_split([1], -1)
+        # A long trial's sum is rounded by more than the prior adds, so the ridge grows with it.
+        ridge = torch.diag_embed(1 + 1e-4 * curvature.diagonal(0, -2, -1))
+        return -torch.linalg.solve(curvature + ridge, slope)[..., 0]
+
+    def errors(self, params: Tensor, windows: Steps, labels: Tensor) -> Tensor:
+        """[trials]: after each step of one window, the model's squared error on one of the other's.
+
+        On steps from the same moment, z could do well by noting the model's own error there.
+        """
+        terms = self._terms(params, windows)
+        z = self.estimate(_products(terms).cumsum(2))
+        return combined(terms, z.flip(1)).square().mean((1, 2, 3))
+
+
+def _products(terms: Tensor) -> Tensor:
+    return (terms[..., 1:, :] @ terms.mT).flatten(-2)

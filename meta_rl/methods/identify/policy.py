@@ -1,0 +1,121 @@
+"""A policy that acts on its estimate of the task, and whose state is a sum of evidence."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from meta_rl.data.episodes import Episodes
+from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
+from meta_rl.nets.actor import Acted, TimeStep
+from meta_rl.nets.conditioning import Conditioning
+from meta_rl.nets.informed import InformedPolicy, as_inputs
+from meta_rl.nets.normalizer import Normalizer
+from meta_rl.util.checks import Count, Names, Sizes
+from meta_rl.util.keys import Role, configurable
+
+
+@configurable
+class EstimatingPolicy(InformedPolicy):
+    """An estimator reads each step, and the actor reads its estimate z after each observation.
+
+    Args:
+        identify_entries: The [entries of the task](methods/identify.md#the-estimate) to estimate,
+            by name. A config takes all that vary. A policy that is made by hand without any learns
+            from the dynamics.
+        belief_size: The length of z, which stands for the task.
+        estimator_sizes: The widths of the hidden layers of the estimator, or of the dynamics model.
+        conditioning: [How](methods/identify.md#conditioning) z enters the policy.
+    """
+
+    normalizer_names = (*InformedPolicy.normalizer_names, "change_normalizer", "z_normalizer")
+
+    _: KW_ONLY
+    identify_entries: Annotated[Names | None, Role.START] = None
+    belief_size: Annotated[Count, Field(le=64)] = 8
+    estimator_sizes: Sizes = (96, 96)
+    conditioning: Annotated[Conditioning, Role.START] = "multiply"
+
+    def __post_init__(self) -> None:
+        self.z_size = len(self.identify_entries or ()) or self.belief_size
+        self.set_up(self.z_size)
+        kind = FromTask if self.identify_entries else FromDynamics
+        sizes = self.obs_dim + self.action_dim, self.obs_dim + 1, self.estimator_sizes, self.z_size
+        self.estimator = kind(*sizes)
+        self.add_part("estimator", self.estimator.network, output_gain=0.3)
+        self.state_size = self.estimator.evidence_size + self.obs_dim  # and the last observation
+        self.change_normalizer = Normalizer(alpha=1e-3)
+        # Of the task's entries, or else of z, whose scale drifts as the dynamics model learns.
+        self.z_normalizer = Normalizer(alpha=1e-3 if self.identify_entries else 0.2)
+
+    def normalizers(self) -> dict[str, Normalizer]:
+        return super().normalizers() | {"changes": self.change_normalizer}
+
+    def steps(
+        self,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        following: np.ndarray,
+        ended: np.ndarray,
+    ) -> Steps:
+        """n steps as the estimator reads them.
+
+        Args:
+            observations: Those at which they began, [n, obs].
+            actions: As they were drawn, [n, ...].
+            rewards: The env's own, [n].
+            following: The observations after them, [n, obs].
+            ended: Whether each was the last of its episode, [n]. An actor never sees where such a
+                step led.
+        """
+        assert self.reward_normalizer
+        inputs = self.obs_normalizer.of_array(observations) if self.obs_normalizer else observations
+        causes = np.concatenate([inputs, as_inputs(self.action_space, actions)], 1)
+        outcomes, seen = np.zeros((2, len(causes), self.obs_dim + 1), np.float32)
+        if self.reward_normalizer.count:  # until the first update, their scale is unknown
+            seen[:, :-1], seen[:, -1] = ~ended[:, None], self.sees_reward
+            outcomes[:, :-1] = self.change_normalizer.of_array(following - observations)
+            outcomes[:, -1] = self.reward_normalizer.of_array(rewards) if self.sees_reward else 0
+        return Steps(*map(self.tensor, (causes, outcomes * seen, seen)))
+
+    def steps_of(self, episodes: Episodes) -> Steps:
+        """Each of their steps."""
+        following = episodes.shifted(episodes.observations, episodes.last_observations)
+        ended = episodes.shifted(np.zeros(len(following), bool), True)
+        taken = episodes.observations, episodes.actions, episodes.env_rewards
+        return self.steps(*taken, following, ended)
+
+    def shown(self, z: Tensor) -> Tensor:
+        """[..., z_size]: the estimate as the actor and the critic read it."""
+        return z if self.identify_entries else self.tensor(self.z_normalizer.of_array(z.numpy()))
+
+    @torch.no_grad()
+    def act(self, state: np.ndarray, step: TimeStep, noise: np.ndarray) -> Acted:
+        grid, rows = state.shape[:2], state.reshape(-1, self.state_size)
+        sums, now = self.tensor(rows[:, : -self.obs_dim]), step.observations.reshape(len(rows), -1)
+        if step.actions is not None:
+            taken = rows[:, -self.obs_dim :], step.actions.reshape(len(rows), -1)
+            last = self.steps(*taken, step.rewards.ravel(), now, step.endings.ravel() > 0)
+            sums += self.estimator.evidence(self.params[self.places["estimator"]], last)
+        z = self.estimator.estimate(sums)
+        inputs = self.obs_normalizer.of_array(now) if self.obs_normalizer else now
+        found = self.choose(self.params, self.tensor(inputs[None]), self.shown(z)[None])
+        drawn, infos = self.sample(found, noise.reshape(1, len(rows), *noise.shape[2:]))
+        infos = {key: values.reshape(noise.shape) for key, values in infos.items()}
+        infos["estimate"] = z.numpy().reshape(*grid, -1)
+        state = np.concatenate([sums.numpy(), now], 1).reshape(*grid, -1)
+        return drawn.reshape(*grid, *drawn.shape[2:]), infos, state
+
+    def in_own_units(self, z: np.ndarray) -> np.ndarray:
+        """[..., z_size]: the entries of the task, or z itself if it stands for none."""
+        statistics = self.z_normalizer
+        return statistics.mean + np.sqrt(statistics.var) * z if self.identify_entries else z
+
+    def estimate(self, state: np.ndarray) -> dict[str, float]:
+        z = self.estimator.estimate(self.tensor(state[: -self.obs_dim])).numpy()
+        names = self.identify_entries or [f"z[{k}]" for k in range(self.z_size)]
+        return dict(zip(names, self.in_own_units(z).tolist(), strict=True))
