@@ -1,4 +1,4 @@
-"""How numbers that stand for the task enter a policy: a context, a belief, an estimate or the task."""
+"""How a context, a belief, an estimate or the task itself enters a policy."""
 
 import math
 from collections.abc import Sequence

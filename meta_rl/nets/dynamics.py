@@ -15,5 +15,5 @@ class LinearInTask(MLP):
         self.z_size = z_size
 
     def terms(self, params: Tensor, x: Tensor) -> Tensor:
-        """params [..., size], x [..., n, inputs] -> f₀ and each fₖ, [..., n, z_size + 1, outcomes]"""
+        """params [..., size], x [..., n, inputs] -> each f, [..., n, z_size + 1, outcomes]"""
         return self(params, x).unflatten(-1, (self.z_size + 1, -1))

@@ -111,7 +111,7 @@ class RecurrentPolicy(InformedPolicy):
         return self.memory(params[self.places["memory"]], torch.cat([inputs, feedback], -1), state)
 
     def values(self, params: Tensor, inputs: Tensor, memory: Tensor, progress: Tensor) -> Tensor:
-        """[1, n], from what `choose` reads, and the shares of the episode and trial that are past."""
+        """[1, n], from what `choose` reads, and the past shares of the episode and the trial."""
         seen = torch.cat([inputs, memory, 4 * progress - 2], -1)
         return self.critic(params[None, self.places["critic"]], seen)[..., 0]
 

@@ -1,5 +1,7 @@
 """The families that need adapting to, by hand."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -30,8 +32,16 @@ def test_a_dead_leg_is_its_hip_and_its_ankle(leg):
     assert dead == {f"hip_{leg + 1}", f"ankle_{leg + 1}"}
 
 
-def test_the_fourth_leg_is_held_out():
-    env = envs.AntRandLegEnv()
+def test_any_leg_may_have_up_to_half_of_its_power():
+    env = pickle.loads(pickle.dumps(envs.AntRandLegEnv()))
+    tasks = np.array(env.sample_tasks(2000))
+    assert env.task_set("test") is None and ((tasks == 1).sum(1) == 3).all()
+    np.testing.assert_allclose((tasks < 1).mean(0), 0.25, atol=0.03)
+    np.testing.assert_allclose(np.quantile(tasks.min(1), [0, 0.5, 1]), [0, 0.25, 0.5], atol=0.02)
+
+
+def test_the_hard_split_holds_the_fourth_leg_out():
+    env = envs.AntRandLegEnv(test_legs=3)
     assert [task.argmin() for task in env.task_set("test")] == [3]
     trained = [*env.task_set("train"), *env.task_set("validation"), *env.sample_tasks(50)]
     assert {task.argmin() for task in trained} == {0, 1, 2}

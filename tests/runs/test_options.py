@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from by_hand import DEFAULTS, ProMPByHand
-from helpers import GAIL, ONE, PEARL, RL2, SAC, VALOR, VARIBAD, build, sample_stages
+from helpers import GAIL, IDENTIFY, ONE, PEARL, RL2, SAC, VALOR, VARIBAD, build, sample_stages
 
 import meta_rl
 from meta_rl import Run
@@ -238,6 +238,14 @@ FACTS = {
     "value_weight": (2, RL2, value_errors, 2),
     "belief_size": (3, VARIBAD, shape("belief/output/bias"), (2 * 3,)),
     "decoder_sizes": ([3], VARIBAD, shape("decoder/hidden_0/bias"), (3,)),
+    "estimator_sizes": ([3], IDENTIFY, shape("estimator/hidden_0/bias"), (3,)),
+    "estimator_minibatches": (3, IDENTIFY, at("algo.estimator.adam.steps"), 2 * 3),
+    "estimator_learning_rate": (
+        0.1,
+        IDENTIFY | {"final_rate_share": 0.25},
+        at("algo.estimator.adam.learning_rate"),
+        0.05,
+    ),
     "batch_size": (7, SAC, lambda t, log: drawn(t, log)["states"].shape, (7, 2)),
     "q_sizes": ([3], SAC, at("algo.q.network"), (4, 3)),
     "updates_per_step": (0.11, SAC, logged("Updates"), [5, 10]),  # on 40 steps, rounded up
@@ -293,6 +301,9 @@ def test_a_test_plays_as_many_episodes_as_it_is_told(tiny, monkeypatch):
 ELSEWHERE = {
     "methods/test_gradients.py": ["fisher_share"],
     "methods/test_gail.py": ["imitation_reward", "absorbing", "gradient_penalty"],
+    "methods/test_identify.py": ["identify_from", "identify_entries", "sees_reward"],
+    "methods/test_dynamics_cavia.py": ["model_weight"],
+    "nets/test_conditioning.py": ["conditioning"],
     "methods/test_valor.py": ["k"],
     "methods/test_memory_methods.py": ["belief_kl_weight", "decode", "decoded_steps"],
     "methods/test_off_policy.py": ["target_rate", "prior_episodes"],

@@ -70,7 +70,7 @@ class FromDynamics:
         self.z_size, self.evidence_size = z_size, z_size * (z_size + 1)
 
     def _terms(self, params: Tensor, steps: Steps) -> Tensor:
-        """f₀ − y, and then Fᵀ: [..., z_size + 1, outcomes]. What was not seen counts for nothing."""
+        """f₀ − y, and then Fᵀ: [..., z_size + 1, outcomes]. What was not seen is zero."""
         terms = self.network.terms(params, steps.causes.flatten(0, -2))
         terms = terms.unflatten(0, steps.causes.shape[:-1]) * steps.seen.unsqueeze(-2)
         return torch.cat([terms[..., :1, :] - steps.outcomes.unsqueeze(-2), terms[..., 1:, :]], -2)
