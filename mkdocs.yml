@@ -53,6 +53,7 @@ nav:
       - methods/dice.md
       - methods/rl2.md
       - methods/varibad.md
+      - methods/identify.md
       - methods/pearl.md
       - methods/ppo.md
       - methods/sac.md

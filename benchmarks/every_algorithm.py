@@ -30,7 +30,7 @@ if __name__ == "__main__":
     logger.configure(format_strs=())
     print("| `algo=` | Gain before training | Gain after | Difference |\n|---|---|---|---|")
     for name, (method, _) in catalog.ALGORITHMS.items():
-        if method.adapts_by != "steps":
+        if method.adapts_by != "steps" or name == "cavia-dynamics":  # the point's task is a reward
             continue
         keys = SMALLER | (DICE if "dice" in name else {})
         keys |= config.parse_overrides(sys.argv[1:]) | {"algo": name}

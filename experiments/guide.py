@@ -12,6 +12,7 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
         "promp": (3, "ProMP: a gradient step on every weight"),
         "rl2": (5, "RL²: a recurrent policy that adapts within an episode"),
         "varibad": (5, "VariBAD: a recurrent belief about the task"),
+        "identify": (3, "Estimates its task while it acts: the first choice for hidden physics"),
         "pearl": (20, "PEARL: infers the task, and needs the fewest env steps"),
         "blind": (5, "The floor: one PPO policy for all tasks"),
         "oracle": (5, "The ceiling: PPO that is told its task"),
@@ -31,7 +32,7 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
     },
     "Hidden physics": {
         "throw": (2, "A throw onto a mat of hidden friction (CAVIA)"),
-        "cheetah-motors": (19, "A cheetah with some motors reversed (CAVIA)"),
+        "cheetah-motors": (6, "A cheetah with some motors reversed (CAVIA on the dynamics)"),
         "ant-leg": (3, "An ant with a dead leg (CAVIA)"),
         "hopper-params": (3, "A hopper with a random body (ProMP, linear baseline)"),
         "hopper-params-best": (9, "The same with a critic, and for longer"),

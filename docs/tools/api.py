@@ -23,7 +23,7 @@ SECTIONS = {
         set_seed set_threads set_device restore""",
     "Writing an effect": "Transform(on_reset on_step code) Copies Step",
     "Writing a method": """
-        Method(iterate update_normalizers adapted state_dict load_state_dict parts join)
+        Method(iterate update_normalizers adapted as_control state_dict load_state_dict parts join)
         Actor(act draw_noise) TimeStep
         Workers(sample map sum) Worker Adam(step) gae""",
     "Writing a gradient method": """
@@ -32,19 +32,21 @@ SECTIONS = {
         losses.log_likelihood losses.likelihood_ratio losses.clipped losses.dice
         Gaussian(log_prob kl entropy) Categorical MultiCategorical""",
     "Algorithms": """ProMP PPOMAML TRPOMAML VPGMAML DICEMAML VPG_DICEMAML TRPO_DICEMAML
-        PPO TRPO NPG VPG RL2 VariBAD SAC PEARL""",
+        DynamicsCAVIA PPO TRPO NPG VPG RL2 VariBAD Identify SAC PEARL""",
     "Policies": """Policy(get_action get_actions likelihood_ratio get_param_values set_param_values
             switch_to_pre_update head sample acting_params add_parameter normalized tensor copy)
         GaussianMLPPolicy CategoricalMLPPolicy MetaGaussianMLPPolicy MetaCategoricalMLPPolicy
-        RecurrentPolicy BeliefPolicy SquashedPolicy PosteriorPolicy
-        GaussianContextPolicy CategoricalContextPolicy CNN""",
+        RecurrentPolicy BeliefPolicy EstimatingPolicy SquashedPolicy PosteriorPolicy
+        GaussianContextPolicy CategoricalContextPolicy GaussianModelPolicy CategoricalModelPolicy
+        CNN""",
     "Processors": """MAMLSampleProcessor(process_samples) MetaSampleProcessor
         SampleProcessor SingleSampleProcessor
         DiceMAMLSampleProcessor DiceMetaSampleProcessor DiceSampleProcessor
-        WithOuterCritic TrialProcessor ReplayProcessor GAILProcessor VALORProcessor WithContexts""",
+        WithOuterCritic TrialProcessor EstimateProcessor ReplayProcessor GAILProcessor
+        VALORProcessor WithContexts""",
     "Baselines": """Baseline(values fit_values fit predict) LinearFeatureBaseline
         LinearScaledBaseline LinearSketchBaseline LinearTimeBaseline ZeroBaseline MLPBaseline
-        TaskCritic""",
+        TaskCritic EstimateCritic""",
     "Episodes and datasets": """Episodes(paths row_sums) Ending Dataset(of arrays)
         load_dataset save_dataset utils.discount_cumsum""",
     "Offline": """OfflineRun(create resume train controller) Ensemble(train step)

@@ -12,6 +12,7 @@ import numpy as np
 import meta_rl as rl
 from docs.tools.markdown import table
 from meta_rl.learn.choosing import BASELINES
+from meta_rl.methods.identify.method import SourceKey
 from meta_rl.methods.maml.meta import AdvantageKeys, MAMLAlgo
 from meta_rl.methods.maml.variants import Variant
 from meta_rl.runs import catalog, experiment, offline_experiment
@@ -34,6 +35,8 @@ TRAINING = {
     "Inner step": [MAMLAlgo, Variant],
     "Outer step": [rl.PPOMAML, rl.PPO, rl.TrustRegionMAML],
     "Memory": [rl.BeliefPolicy, rl.VariBAD],
+    "Identify": [SourceKey, rl.EstimatingPolicy, rl.Identify],
+    "CAVIA on the dynamics": [rl.DynamicsCAVIA],
     "SAC and PEARL": [rl.ReplayProcessor, rl.PosteriorPolicy, rl.PEARL],
     **{name.upper(): [kind, *kind.other_classes] for name, kind in catalog.REWARDS.items()},
 }
@@ -57,6 +60,7 @@ preset replaces many of these, and the file `params.json` of a run has the value
 """
 WITH_PROMP = {"steps_per_env": None, "inner_type": "likelihood_ratio"}  # fixed there, not keys
 NO_DEFAULT = {"env": "", "expert": "", "dataset": "", "max_path_length": "the env's"}
+NO_DEFAULT |= {"identify_from": "by the env", "identify_entries": "all that vary"}
 
 
 def defaults(kind, *configs):
@@ -122,7 +126,8 @@ def page():
         family, one = {"env": "MetaPointGoalEnv"}, {"env": "FreePointEnv", "algo": "ppo"}
         others = [family | {"algo": name} for name in ("maml-trpo", "vpg-dice")]
         others.append(family | {"outer_critic": True})
-        others += [family | {"algo": name} for name in ("varibad", "pearl")]
+        others += [family | {"algo": name} for name in ("varibad", "pearl", "identify")]
+        others.append(family | {"algo": "cavia-dynamics"})
         meta = defaults(experiment.Experiment, family, *others)
         single = defaults(
             experiment.Experiment, *(one | {"algo": a} for a in ("ppo", "trpo", "sac"))

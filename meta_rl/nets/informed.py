@@ -59,7 +59,8 @@ class InformedPolicy(LayerKeys, SpreadKeys, RewardKey, Policy):
         """Makes the actor, for so many numbers after the observation."""
         space, inputs = self.action_space, self.obs_dim + informed_size
         keys = ["hidden_sizes", "hidden_nonlinearity", "output_gain"]
-        given = {key: getattr(self, key) for key in keys} | {"task_size": informed_size}
+        given: dict[str, Any] = {key: getattr(self, key) for key in keys}
+        given["task_size"] = informed_size
         given["conditioning"] = getattr(self, "conditioning", "concatenate")
         actor: Policy
         if isinstance(space, Box):

@@ -16,6 +16,7 @@ from meta_rl.data import checkpoint
 from meta_rl.methods.maml.meta import MAMLAlgo
 from meta_rl.reports.logs import find_logs, grouped
 from meta_rl.runs import launchers
+from meta_rl.runs.migrations import migrated
 from meta_rl.runs.results import Results
 from meta_rl.runs.testing import Plan
 from meta_rl.util.formats import read_csv
@@ -119,6 +120,15 @@ def test_a_run_of_format_4_opens_whole_and_scores_as_it_did():
     assert_whole(run.trainer, checkpoint.load(Path("old/checkpoint.pt")))
     assert torch.equal(joblib.load("old/params.pkl")["policy"].params, run.trainer.policy.params)
     np.testing.assert_allclose(run.test(tasks=3), then.returns, atol=1e-3)
+
+
+@pytest.mark.parametrize("given", [None, {"train_legs": [0, 1]}])
+def test_an_ant_of_format_4_keeps_its_hard_split(given):
+    stored = {"format": 4, "env": "AntRandLegEnv", "env_args": given}
+    env = envs.AntRandLegEnv(**migrated(stored)[0]["env_args"])
+    np.testing.assert_equal(env.task_set("test"), [[1, 1, 1, 0]])
+    assert len(env.task_set("train")) == (2 if given else 3)
+    assert migrated(stored | {"format": 5})[0]["env_args"] == given
 
 
 def test_a_pickled_body_keeps_its_kind_of_inertia():

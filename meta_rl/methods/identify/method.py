@@ -39,7 +39,7 @@ class SourceKey(Keys):
 
     Args:
         identify_from: With `task`, the estimator learns from the task's numbers, in training only.
-            With `dynamics` it needs none. None takes `task` if the tasks have numbers that vary.
+            With `dynamics` it needs none. The default is `task` if tasks have numbers that vary.
     """
 
     identify_from: Annotated[Literal["task", "dynamics"] | None, Role.START] = None

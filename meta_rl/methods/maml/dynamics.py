@@ -86,7 +86,7 @@ class DynamicsCAVIA(ProMP):
 
     Args:
         policy: A `GaussianModelPolicy` or a `CategoricalModelPolicy`.
-        model_weight: w.
+        model_weight: The weight w of the dynamics model's error in the outer loss.
     """
 
     inner_type = staticmethod(model_error)
