@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -189,7 +189,7 @@ class PolicyGradient(Method):
 class WithTaskSteps(PolicyGradient):
     """Its policy has no state, and a test adapts it by a gradient step on each task."""
 
-    unused_keys = ("trial_episodes",)
+    unused_keys: ClassVar[tuple[str, ...]] = ("trial_episodes",)
     defaults = {"normalize_adv": True}
     rule: InnerRule
 

@@ -1,5 +1,6 @@
 """`identify`: its estimators by hand, what its policy can see, and what a test says of it."""
 
+import json
 from pathlib import Path
 
 import gymnasium
@@ -17,6 +18,7 @@ from meta_rl import Run, UserError, load_policy
 from meta_rl.data.estimates import Estimates
 from meta_rl.data.tasks import number_names, task_numbers
 from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
+from meta_rl.methods.identify.policy import raw_steps
 from meta_rl.methods.identify.windows import WINDOW, draw_windows
 from meta_rl.sim.shown import entry_names, task_entries
 from meta_rl.util.formats import read_csv
@@ -115,7 +117,7 @@ def test_learning_sees_the_estimates_and_the_policy_that_acted(keys, float64):
     (trainer := build(**keys)).train()
     policy, episodes = trainer.policy, trainer.sampler.obtain_samples()
     params = policy.params[policy.places["estimator"]]
-    evidence = policy.estimator.evidence(params, policy.steps_of(episodes))
+    evidence = policy.estimator.evidence(params, policy.steps(**raw_steps(episodes)))
     for trial in np.split(np.arange(len(evidence)), episodes.trials().row_bounds[1:-1]):
         z = policy.estimator.estimate(evidence[trial].cumsum(0) - evidence[trial])
         np.testing.assert_allclose(episodes.agent_infos["estimate"][trial], z, atol=1e-7)
@@ -124,6 +126,27 @@ def test_learning_sees_the_estimates_and_the_policy_that_acted(keys, float64):
     trainer.algo.processor.process(meta_rl.Workers([meta_rl.Worker(trainer.sampler, [samples])]))
     (stage,) = trainer.algo.unroll(trainer.algo.meta_params, [samples], np.arange(50), True)
     np.testing.assert_allclose(stage.ratio, 1, atol=1e-7)
+
+
+def test_earlier_windows_are_a_fair_sample_and_keep_their_own_labels():
+    keys = {"n_itr": 4, "meta_batch_size": 20, "estimator_minibatches": 20}
+    trainer, batches = build(**SLIDER | keys), []
+    for _ in trainer.iterations():
+        batches.append([task["=idle"] for task in trainer.sampler.tasks])
+    kept = trainer.algo.earlier
+    idle, gear = kept["labels"].transpose(2, 0, 1)
+    assert [np.isin(idle, b).mean() for b in batches] == pytest.approx([0.25] * 4, abs=0.07)
+    moves = 1e3 * gear[..., None, None] * kept["actions"][..., 0].clip(-1, 1)
+    np.testing.assert_allclose((kept["following"] - kept["observations"])[..., 0], moves, atol=1e-5)
+
+
+def test_a_run_resumes_with_other_sizes():
+    Run.create("identify", TINY | SLIDER, "run").train()
+    settings = Path("run/params.json")
+    edits = {"estimator_minibatches": 5, "meta_batch_size": 7, "n_itr": 4}
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | edits))
+    (run := Run.resume("run")).train()
+    assert run.trainer.algo.earlier["labels"].shape == (7 * TINY["rollouts_per_meta_task"], 5, 2)
 
 
 def actions_on(env, trainer):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from meta_rl.data.env_facts import Env, env_name
-from meta_rl.data.episodes import Episodes
+from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.data.estimates import Estimates
 from meta_rl.data.samples import PooledSamples, Processed
 from meta_rl.learn.optim import Weights
@@ -53,7 +53,8 @@ class Identify(WithClipping):
         policy: An `EstimatingPolicy`.
         max_epochs: PPO's passes over the batch, unless `target_kl` stops them.
         estimator_learning_rate: The rate of the estimator's Adam. It falls as the policy's does.
-        estimator_minibatches: Its Adam steps in an iteration, each on 16 steps of every trial.
+        estimator_minibatches: Its Adam steps in an iteration. Each takes 16 steps of every trial,
+            and as many from earlier iterations.
     """
 
     adapts_by = "memory"
@@ -87,12 +88,13 @@ class Identify(WithClipping):
     _: KW_ONLY
     max_epochs: Count = 4
     estimator_learning_rate: NonNegative = 4e-3
-    estimator_minibatches: Width = 16
+    estimator_minibatches: Width = 12
 
     def __post_init__(self) -> None:
         if not isinstance(self.policy, EstimatingPolicy):
             raise UserError("Identify needs an EstimatingPolicy")
         self.estimator = Weights(self._weights("estimator"), self.estimator_learning_rate)
+        self.earlier: Arrays = {}  # windows of steps
         super().__post_init__()
 
     @classmethod
@@ -117,6 +119,7 @@ class Identify(WithClipping):
         if not (isinstance(processor, EstimateProcessor) and isinstance(critic, EstimateCritic)):
             raise UserError("Identify needs an EstimateProcessor with an EstimateCritic")
         self.rounds = max(self.rounds, 1)  # the control needs an episode of another task
+        self.trials = sampler.meta_batch_size * sampler.rollouts_per_meta_task
 
     def check_env(self, env: Env) -> None:
         task_entries(env, [], self.policy.identify_entries or ())
@@ -166,7 +169,10 @@ class Identify(WithClipping):
         policy, weights, updates = self.policy, self.estimator, self.estimator_minibatches
         if not policy.identify_entries and self.itr > 1:  # the first batch gave no evidence
             policy.z_normalizer.update(workers.sum(_estimate_moments))
-        workers.map(windows.prepare, policy, (self.seed, "windows", self.itr), updates)
+        if self.earlier and self.earlier["labels"].shape[:2] != (self.trials, updates):
+            self.earlier = {}  # a resumed run has been given other sizes
+        shares = workers.map(windows.prepare, policy, self.earlier, self.seed, self.itr, updates)
+        self.earlier = {key: np.concatenate([share[key] for share in shares]) for key in shares[0]}
         weights.params = self._weights("estimator")
         weights.adam.learning_rate = self.estimator_learning_rate * self.share(progress, self.itr)
         loss = weights.fit(range(updates), functools.partial(workers.sum, windows.gradient))
@@ -174,11 +180,13 @@ class Identify(WithClipping):
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"estimator_adam": self.estimator.adam.state_dict()}
+        own = {"estimator_adam": self.estimator.adam.state_dict(), "earlier": self.earlier}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.estimator.adam.load_state_dict(state["estimator_adam"])
+        self.earlier = state["earlier"]
 
     # Testing
 

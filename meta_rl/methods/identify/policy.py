@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from meta_rl.data.episodes import Episodes
+from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
 from meta_rl.nets.actor import Acted, TimeStep
 from meta_rl.nets.conditioning import Conditioning
@@ -16,6 +16,17 @@ from meta_rl.nets.informed import InformedPolicy, as_inputs
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.util.checks import Count, Names, Sizes
 from meta_rl.util.keys import Role, configurable
+
+
+def raw_steps(episodes: Episodes) -> Arrays:
+    """Each of their steps, as the arguments of `EstimatingPolicy.steps`."""
+    return {
+        "observations": episodes.observations,
+        "actions": episodes.actions,
+        "rewards": episodes.env_rewards,
+        "following": episodes.shifted(episodes.observations, episodes.last_observations),
+        "ended": episodes.shifted(np.zeros(len(episodes.rewards), bool), True),
+    }
 
 
 @configurable
@@ -81,13 +92,6 @@ class EstimatingPolicy(InformedPolicy):
             outcomes[:, :-1] = self.change_normalizer.of_array(following - observations)
             outcomes[:, -1] = self.reward_normalizer.of_array(rewards) if self.sees_reward else 0
         return Steps(*map(self.tensor, (causes, outcomes * seen, seen)))
-
-    def steps_of(self, episodes: Episodes) -> Steps:
-        """Each of their steps."""
-        following = episodes.shifted(episodes.observations, episodes.last_observations)
-        ended = episodes.shifted(np.zeros(len(following), bool), True)
-        taken = episodes.observations, episodes.actions, episodes.env_rewards
-        return self.steps(*taken, following, ended)
 
     def shown(self, z: Tensor) -> Tensor:
         """[..., z_size]: the estimate as the actor and the critic read it."""

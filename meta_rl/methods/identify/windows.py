@@ -1,20 +1,26 @@
-"""What the estimator learns from: a few steps of every trial, drawn anew for each update."""
+"""What the estimator learns from: a few steps of every trial, and as many of earlier batches.
 
-from typing import Any, NamedTuple
+Once the policy acts on a good estimate, its gait gives the task away. An estimator that saw only
+such steps would learn to confirm its own estimate, right or wrong.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from meta_rl.data.episodes import Arrays
 from meta_rl.data.samples import chunk_steps, in_chunks
 from meta_rl.learn.optim import Sums, value_and_gradient
 from meta_rl.methods.identify.critic import entries
 from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
-from meta_rl.methods.identify.policy import EstimatingPolicy
+from meta_rl.methods.identify.policy import EstimatingPolicy, raw_steps
 from meta_rl.rollout.workers.local import Worker
 from meta_rl.util.seeding import stream
 
 WINDOW = 8  # steps
 FROM_START = 0.25  # the share of windows that begin with their trial, where an estimate gains most
+RENEWED = 0.01  # the least share of the earlier windows that an iteration replaces
 
 
 def draw_windows(rng: np.random.Generator, length: int, count: int) -> np.ndarray:
@@ -29,38 +35,61 @@ def draw_windows(rng: np.random.Generator, length: int, count: int) -> np.ndarra
 
 
 class Windows(NamedTuple):
-    """A worker's data for one iteration."""
+    """A worker's data for one iteration. Its rows are the fresh trials, and then earlier ones."""
 
     estimator: FromTask | FromDynamics
-    steps: Steps  # [steps, ...]
-    places: np.ndarray  # among them, [updates, trials, 2, WINDOW]
-    labels: Tensor  # [trials, entries]
+    steps: Steps  # [rows, updates, 2, WINDOW, ...]
+    labels: Tensor  # [rows, updates, entries]
 
 
-def prepare(worker: Worker, policy: EstimatingPolicy, key: tuple[Any, ...], updates: int) -> None:
-    """Each task has a random stream of its own, so that nothing depends on the workers."""
-    episodes = worker.latest.episodes
-    trials, places = episodes.trials(), []
-    for task, rows in enumerate(trials.task_rows, worker.sampler.first_task):
-        rng = stream(*key, task)
+def prepare(
+    worker: Worker, policy: EstimatingPolicy, earlier: Arrays, seed: int, itr: int, updates: int
+) -> Arrays:
+    """Returns its share of what `earlier` is next time: a fair sample of all windows so far.
+
+    Those are [trials, updates, ...], and not standardised, since the statistics drift.
+    """
+    sampler, trials = worker.sampler, worker.latest.episodes.trials()
+    places, chances = [], []
+    for task, rows in enumerate(trials.task_rows, sampler.first_task):
+        rng = stream(seed, "windows", itr, task)  # so that nothing depends on the workers
         for first, length in zip(trials.row_bounds[rows], trials.lengths[rows], strict=True):
             places.append(first + draw_windows(rng, length, updates))
-    labels = entries(worker).repeat(trials.rows_per_task, 0)
+            chances.append(rng.random(updates))
+    fresh = {
+        name: values[np.array(places)] for name, values in raw_steps(worker.latest.episodes).items()
+    }
+    fresh["labels"] = entries(worker).repeat(trials.rows_per_task, 0)[:, None].repeat(updates, 1)
+    first = sampler.first_task * sampler.rollouts_per_meta_task
+    kept = {name: values[first:][: len(places)].copy() for name, values in earlier.items()} or fresh
+    worker.keep(_as_read(policy, {k: np.concatenate([fresh[k], kept[k]]) for k in fresh}))
+    renewed = np.array(chances) < max(1 / max(itr, 1), RENEWED)
+    for name in fresh:
+        kept[name][renewed] = fresh[name][renewed]
+    return kept
+
+
+def _as_read(policy: EstimatingPolicy, raw: Arrays) -> Windows:
+    labels, grid = raw.pop("labels"), raw["rewards"].shape
+    steps = policy.steps(
+        **{name: values.reshape(-1, *values.shape[4:]) for name, values in raw.items()}
+    )
     labels = policy.z_normalizer.of_array(labels) if policy.identify_entries else labels
-    data = policy.steps_of(episodes), np.stack(places, 1), policy.tensor(labels)
-    worker.keep(Windows(policy.estimator, *data))
+    return Windows(
+        policy.estimator, Steps(*(part.unflatten(0, grid) for part in steps)), policy.tensor(labels)
+    )
 
 
 def gradient(worker: Worker, params: Tensor, update: int) -> Sums:
-    trials = np.arange(len(worker.kept(Windows).labels))
-    chunks = in_chunks(trials, chunk_steps() // (2 * WINDOW), worker.pieces)
+    rows = np.arange(len(worker.kept(Windows).labels))
+    chunks = in_chunks(rows, chunk_steps() // (2 * WINDOW), worker.pieces)
     return worker.sum_pieces(_piece, Windows, chunks, params, update)
 
 
-def _piece(data: Windows, trials: np.ndarray, params: Tensor, update: int) -> Sums:
-    windows = Steps(*(part[data.places[update, trials]] for part in data.steps))
+def _piece(data: Windows, rows: np.ndarray, params: Tensor, update: int) -> Sums:
+    windows = Steps(*(part[rows, update] for part in data.steps))
 
     def loss(params: Tensor) -> Tensor:
-        return data.estimator.errors(params, windows, data.labels[trials]).sum()
+        return data.estimator.errors(params, windows, data.labels[rows, update]).sum()
 
-    return len(trials), *value_and_gradient(loss, params)
+    return len(rows), *value_and_gradient(loss, params)
