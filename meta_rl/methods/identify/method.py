@@ -72,7 +72,7 @@ class Identify(WithClipping):
         "hidden_nonlinearity": "relu",
         "init_std": 0.5,
         "output_gain": 0.01,
-        "lookahead": 0.5,
+        "lookahead": 0.25,
         "bootstrap": True,
         "normalize_adv": True,
         "learning_rate": 1.5e-3,
@@ -80,9 +80,11 @@ class Identify(WithClipping):
         "num_minibatches": 8,
         "critic_learning_rate": 2e-3,
         "critic_epochs": 3,
-        "critic_minibatches": 8,
+        "critic_minibatches": 16,
     }
     one_task = {"trial_episodes": 1}
+    # Here the critic soon knows what a state is worth. With hidden goals it first learns the goals.
+    hidden_physics = {"lookahead": 0.5, "gae_lambda": 0.85}
 
     policy: Any
     _: KW_ONLY

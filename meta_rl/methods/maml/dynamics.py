@@ -108,6 +108,7 @@ class DynamicsCAVIA(ProMP):
         "outer_critic": True,
         "critic_minibatches": 6,
         "lookahead": 0.5,
+        "gae_lambda": 0.8,
         "clip_eps": 0.2,
         "num_ppo_steps": 4,
         "num_minibatches": 6,
