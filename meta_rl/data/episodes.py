@@ -121,6 +121,11 @@ class Episodes(Mapping[int, list[PathDict]]):
         return (self.endings == Ending.TERMINATED) | (self.endings == Ending.DIVERGED)
 
     @property
+    def reward_changes(self) -> np.ndarray:
+        """[steps]: each of the env's rewards less the one before it, or 0 if there was none."""
+        return np.diff(self.env_rewards, prepend=0) * (self.times > 0)
+
+    @property
     def changes(self) -> np.ndarray:
         """[steps, obs]: how far each step moved the observation."""
         observations = self.observations.astype(float)

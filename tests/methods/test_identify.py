@@ -182,7 +182,7 @@ def test_the_reward_reaches_the_actions_only_if_the_policy_sees_it(keys, sees_re
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("keys", [SLIDER, DYNAMICS], ids=str)
+@pytest.mark.parametrize("keys", [SLIDER | {"estimator_noise": 0.3}, DYNAMICS], ids=str)
 def test_it_resumes_exactly_and_shards_change_only_rounding(keys, float64):
     whole, half = (Run.create("identify", TINY | keys | {"n_itr": 4}) for _ in range(2))
     whole.train()

@@ -17,7 +17,8 @@ class Steps(NamedTuple):
 
     Args:
         causes: The normalised observation and the action, [..., obs + action].
-        outcomes: The standardised change of the observation, and then the reward, [..., obs + 1].
+        outcomes: The change of the observation, the reward and its change, all standardised:
+            [..., obs + 2].
         seen: 1 for each outcome that the actor gets to see, and else 0, as that outcome then is.
     """
 

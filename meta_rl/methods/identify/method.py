@@ -55,6 +55,8 @@ class Identify(WithClipping):
         estimator_learning_rate: The rate of the estimator's Adam. It falls as the policy's does.
         estimator_minibatches: Its Adam steps in an iteration. Each takes 16 steps of every trial,
             and as many from earlier iterations.
+        estimator_noise: The spread of the noise on the normalised observations and actions that it
+            learns from. Use it if it could tell a few training tasks apart by their starts.
     """
 
     adapts_by = "memory"
@@ -91,6 +93,7 @@ class Identify(WithClipping):
     max_epochs: Count = 4
     estimator_learning_rate: NonNegative = 4e-3
     estimator_minibatches: Width = 12
+    estimator_noise: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.policy, EstimatingPolicy):
@@ -173,7 +176,8 @@ class Identify(WithClipping):
             policy.z_normalizer.update(workers.sum(_estimate_moments))
         if self.earlier and self.earlier["labels"].shape[:2] != (self.trials, updates):
             self.earlier = {}  # a resumed run has been given other sizes
-        shares = workers.map(windows.prepare, policy, self.earlier, self.seed, self.itr, updates)
+        plan = windows.Plan(self.seed, self.itr, updates, self.estimator_noise)
+        shares = workers.map(windows.prepare, policy, self.earlier, plan)
         self.earlier = {key: np.concatenate([share[key] for share in shares]) for key in shares[0]}
         weights.params = self._weights("estimator")
         weights.adam.learning_rate = self.estimator_learning_rate * self.share(progress, self.itr)

@@ -42,15 +42,22 @@ class Windows(NamedTuple):
     labels: Tensor  # [rows, updates, entries]
 
 
-def prepare(
-    worker: Worker, policy: EstimatingPolicy, earlier: Arrays, seed: int, itr: int, updates: int
-) -> Arrays:
+class Plan(NamedTuple):
+    """How an iteration's windows are drawn."""
+
+    seed: int
+    itr: int
+    updates: int
+    noise: float
+
+
+def prepare(worker: Worker, policy: EstimatingPolicy, earlier: Arrays, plan: Plan) -> Arrays:
     """Returns its share of what `earlier` is next time: a fair sample of all windows so far.
 
     Those are [trials, updates, ...], and not standardised, since the statistics drift.
     """
     sampler, trials = worker.sampler, worker.latest.episodes.trials()
-    places, chances = [], []
+    (seed, itr, updates, _), places, chances = plan, [], []
     for task, rows in enumerate(trials.task_rows, sampler.first_task):
         rng = stream(seed, "windows", itr, task)  # so that nothing depends on the workers
         for first, length in zip(trials.row_bounds[rows], trials.lengths[rows], strict=True):
@@ -62,7 +69,13 @@ def prepare(
     fresh["labels"] = entries(worker).repeat(trials.rows_per_task, 0)[:, None].repeat(updates, 1)
     first = sampler.first_task * sampler.rollouts_per_meta_task
     kept = {name: values[first:][: len(places)].copy() for name, values in earlier.items()} or fresh
-    worker.keep(_as_read(policy, {k: np.concatenate([fresh[k], kept[k]]) for k in fresh}))
+    data = _as_read(policy, {k: np.concatenate([fresh[k], kept[k]]) for k in fresh})
+    if plan.noise:
+        for k, causes in enumerate(data.steps.causes.unflatten(0, (2, -1)).unbind(1), first):
+            causes += policy.tensor(
+                stream(seed, "blur", itr, k).normal(0, plan.noise, causes.shape)
+            )
+    worker.keep(data)
     renewed = np.array(chances) < max(1 / max(itr, 1), RENEWED)
     for name in fresh:
         kept[name][renewed] = fresh[name][renewed]
