@@ -56,7 +56,7 @@ PRESETS: Presets = {
         "test_episodes": 20,
         "inner_lr": 0.02,
     },
-    "oracle": {"base": "blind", "observe_task": True},
+    "oracle": {"base": "blind", "observe_task": True, "conditioning": "multiply"},
 }
 
 # `cavia` with more computing for each sample.

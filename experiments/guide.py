@@ -32,8 +32,8 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
     },
     "Hidden physics": {
         "throw": (2, "A throw onto a mat of hidden friction (CAVIA)"),
-        "cheetah-motors": (6, "A cheetah with some motors reversed (CAVIA on the dynamics)"),
-        "ant-leg": (3, "An ant with a dead leg (CAVIA)"),
+        "cheetah-motors": (7, "A cheetah with some motors reversed (CAVIA on the dynamics)"),
+        "ant-leg": (3, "An ant with a weak leg (CAVIA)"),
         "hopper-params": (3, "A hopper with a random body (ProMP, linear baseline)"),
         "hopper-params-best": (9, "The same with a critic, and for longer"),
         "walker-params": (11, "A walker with a random body (ProMP)"),
@@ -50,7 +50,7 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
     },
     "Meta-World, which needs the extra `metaworld`": {
         "ml1-reach": (5, "Reach for unseen goals (ProMP)"),
-        "ml1-push": (6, "Push a puck to unseen goals (RL²)"),
+        "ml1-push": (4, "Push a puck to unseen goals (identify)"),
         "ml1-pick-place": (10, "Carry a puck to unseen goals (RL²)"),
         "ml10": (54, "Train on 10 envs, and test on 5 others (RL²)"),
         "ml45": (180, "Train on 45 envs, and test on 5 others (RL²)"),

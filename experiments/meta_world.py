@@ -22,19 +22,21 @@ PRESETS: Presets = {
         "final_rate_share": 0.37,
     },
     "ml1-push": {
-        **MEMORY,
+        "algo": "identify",
+        "env": "MetaWorld",
         "env_args": {"benchmark": "ML1", "name": "push-v3"},
-        "max_steps": 1_500_000,
+        "max_steps": 1_000_000,
+        "max_path_length": 200,
+        "estimator_noise": 0.4,  # or it knows training's 50 goals by where the puck starts
+    },
+    "ml1-pick-place": {
+        **MEMORY,
+        "env_args": {"benchmark": "ML1", "name": "pick-place-v3"},
+        "max_steps": 2_500_000,
         # With shorter trials or less noise, it does well on training's 50 goals alone.
         "max_path_length": 200,
         "min_std": 0.55,
         "meta_batch_size": 25,
-        "final_rate_share": 0.47,
-    },
-    "ml1-pick-place": {
-        "base": "ml1-push",
-        "env_args": {"benchmark": "ML1", "name": "pick-place-v3"},
-        "max_steps": 2_500_000,
         "final_rate_share": 0.29,
     },
     "ml10": {

@@ -114,8 +114,9 @@ def test_a_run_of_format_3_opens_whole_and_scores_as_it_did(kind):
     np.testing.assert_allclose(run.test(tasks=3)[:, 0], then.returns[:, 0], atol=1e-3)
 
 
-def test_a_run_of_format_4_opens_whole_and_scores_as_it_did():
-    shutil.copytree(DATA / "run-format-4", "old")
+@pytest.mark.parametrize("name", ["run-format-4", "identify-format-5"])
+def test_a_run_of_format_4_or_5_opens_whole_and_scores_as_it_did(name):
+    shutil.copytree(DATA / name, "old")
     run, then = Run.open("old"), Results.read(Path("old/test"))
     assert_whole(run.trainer, checkpoint.load(Path("old/checkpoint.pt")))
     assert torch.equal(joblib.load("old/params.pkl")["policy"].params, run.trainer.policy.params)
