@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from meta_rl.data.episodes import Episodes
+from meta_rl.util.stats import ENOUGH_TASKS
 
 MAX_TASKS, MAX_TIMES = 100, 100  # that are kept
 
@@ -20,12 +21,14 @@ class Estimates:
         truth: [tasks, entries].
         times: The steps of an episode that are kept, [times].
         values: For each number of rounds, [tasks, times, entries]. NaN follows an episode's end.
+        left_out: The names of the entries that are not estimated.
     """
 
     names: Sequence[str]
     truth: np.ndarray
     times: np.ndarray
     values: dict[int, np.ndarray]
+    left_out: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -56,6 +59,8 @@ class Estimates:
 
     def verdicts(self) -> list[str]:
         """Whether each entry was identified, by the share of its squared error that is left."""
+        if len(self.truth) < ENOUGH_TASKS:
+            return ["too few tasks to tell"] * len(self.names)
         before, _, after = self.errors() ** 2
         return [
             "the same in all tasks" if same else _verdict(left, whole)

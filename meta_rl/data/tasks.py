@@ -37,7 +37,7 @@ def number_names(task: Any, name: str = "") -> list[str]:
             (f"{name}.{key}" if name else str(key), task[key]) for key in sorted(task, key=str)
         ]
     elif (values := _array(task)) is not None:
-        places = (str(list(place)).replace(" ", "") for place in np.ndindex(values.shape))
+        places = ("".join(f"[{k}]" for k in place) for place in np.ndindex(values.shape))
         return [(name or "task") + (place if values.size > 1 else "") for place in places]
     else:
         parts = [(f"{name or 'task'}[{k}]", part) for k, part in enumerate(task)]

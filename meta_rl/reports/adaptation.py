@@ -1,5 +1,6 @@
 """What `meta-rl test` says and draws."""
 
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +18,7 @@ from meta_rl.runs.results import Results
 from meta_rl.runs.run import Run
 from meta_rl.runs.testing import Plan, seeded_for_tests, steps_are_episodes
 from meta_rl.sim.batches import inner_env
-from meta_rl.util.stats import t_interval
-
-ENOUGH_TASKS = 5  # fewer all-or-nothing returns agree by chance too often
+from meta_rl.util.stats import ENOUGH_TASKS, t_interval
 
 
 class Table(NamedTuple):
@@ -62,6 +61,9 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
         yield from ("", "The root mean square error of the estimate, in each entry's own units")
         columns = ["entry", "at the start", "after one episode", "at the end", ""]
         yield Table(columns, error_rows(results.estimates))
+        if names := results.estimates.left_out:
+            shortened = textwrap.shorten(", ".join(names), 200)
+            yield f"Not estimated, as they never varied in training or were left out: {shortened}"
     sampler, runtime = seeded_for_tests(run.experiment)
     settings, processor = run.experiment.settings, run.trainer.processor
     try:

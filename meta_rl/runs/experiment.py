@@ -113,12 +113,19 @@ class Experiment:
     def check_evidence(self) -> None:
         """Refuses a policy that could find nothing out about its task."""
         settings, env = self.settings, inner_env(self.trainer.env)
-        if self.trainer.policy.sees_reward or not has_tasks(env):
+        if self.trainer.policy.sees_reward or not has_tasks(env) or settings["observe_task"]:
             return
+        cause = "sees_reward=false" if "sees_reward" in settings else settings["algo"]
+        blindness = f"{cause} adapts without reading the reward"
         with self.trainer.runtime.active("probe"), logger.silenced():
-            if Probe(env, settings["max_path_length"], settings["parallel"]).only_rewards_vary:
-                cause = "sees_reward=false" if "sees_reward" in settings else settings["algo"]
-                raise UserError(
-                    f"only the reward tells the tasks of {env_name(env)} apart, and {cause} adapts "
-                    "without reading it"
-                )
+            probe = Probe(env, settings["max_path_length"], settings["parallel"])
+            if probe.tasks_show:
+                return
+        if probe.tasks_change_rewards:
+            raise UserError(
+                f"only the reward tells the tasks of {env_name(env)} apart, and {blindness}"
+            )
+        self.notices.append(
+            f"random actions showed no difference between the tasks of {env_name(env)}. If they "
+            f"differ only in a sparse reward, this run cannot adapt, since {blindness}"
+        )

@@ -56,10 +56,15 @@ class Probe:
         """Whether the same actions lead to other observations in another task."""
         return bool(self._by_other_tasks[0].any())
 
-    @cached_property
-    def only_rewards_vary(self) -> bool:
-        """If the rewards do not vary either, random actions may just not reach what does."""
-        return bool(self._by_other_tasks[1].any()) and not self.tasks_change_motion
+    @property
+    def tasks_change_rewards(self) -> bool:
+        """Whether the same actions earn other rewards in another task."""
+        return bool(self._by_other_tasks[1].any())
+
+    @property
+    def tasks_show(self) -> bool:
+        """Whether any observation differs in another task, the first one included."""
+        return self.tasks_change_motion or bool(self._by_other_tasks[2].any())
 
     @cached_property
     def _by_other_tasks(self) -> np.ndarray:
@@ -70,14 +75,14 @@ class Probe:
         return self._play(self.tasks)
 
     def _play(self, tasks: Sequence[Any], opening: int = 0) -> np.ndarray:
-        """[2, episodes, steps]: a checksum of each observation, and the reward.
+        """[3, episodes, steps]: a checksum of each observation, the reward, and one of the start.
 
         NaN follows an ending. Only the first action depends on `opening`.
         """
         rng, space = stream(0, "probe"), self.env.action_space
         actions = [_random_actions(space, stream(opening, "probe", "opening"))]
         actions += [_random_actions(space, rng) for _ in range(self.steps - 1)]
-        played = np.full((2, EPISODES, self.steps), np.nan)
+        played = np.full((3, EPISODES, self.steps), np.nan)
         batch = make_batch(self.env, EPISODES, 1, self.parallel, in_turns=True)
         with contextlib.closing(batch):
             batch.set_tasks(tasks)
@@ -85,14 +90,18 @@ class Probe:
             noise = [batch.draw_noise(rng, EPISODES) for _ in actions]
             for first in range(0, EPISODES, together := batch.capacity or EPISODES):
                 live = np.arange(EPISODES)[first : first + together]
-                batch.reset(live, starts[live])
+                played[2, live, 0] = _checksums(batch.reset(live, starts[live]))
                 for t in range(self.steps):
                     step = batch.step(live, actions[t][live], noise[t][live])
-                    weights = np.sqrt(2 + np.arange(step.observations.shape[1]))  # for one-hots
-                    played[:, live, t] = (step.observations * weights).sum(1), step.rewards
+                    played[:2, live, t] = _checksums(step.observations), step.rewards
                     if not len(live := live[step.endings == 0]):
                         break
         return played
+
+
+def _checksums(observations: np.ndarray) -> np.ndarray:
+    """A plain sum would not tell one-hots apart."""
+    return (observations * np.sqrt(2 + np.arange(observations.shape[1]))).sum(1)
 
 
 def _random_actions(space: Space, rng: np.random.Generator) -> np.ndarray:

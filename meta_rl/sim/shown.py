@@ -34,7 +34,7 @@ def entry_names(env: Env, prefix: str = "") -> list[str]:
     if not len(set(names)) == len(names) == len(numbers):
         raise UserError(
             f"task_names of {env_name(env)} must give {len(numbers)} different names, "
-            f"one for each number of a task, and gives {reprlib.repr(names)}"
+            f"one for each number of a task or of its task_code, and gives {reprlib.repr(names)}"
         )
     return names
 

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+ENOUGH_TASKS = 5  # fewer all-or-nothing returns agree by chance too often
+
 
 @dataclass(frozen=True)
 class Moments:

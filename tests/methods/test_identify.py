@@ -59,6 +59,30 @@ class Unlabelled(Slider):
         return "no numbers"
 
 
+class Cued(gymnasium.Env):
+    """Only the first observation shows the sign that is paid."""
+
+    observation_space = action_space = Slider.action_space
+    task = 1.0
+
+    def sample_tasks(self, n):
+        return list(np.random.choice([-1.0, 1.0], n))
+
+    def set_task(self, task):
+        self.task = task
+
+    def reset(self, seed=None, options=None):
+        return np.array([self.task]), {}
+
+    def step(self, action):
+        return np.zeros(1), self.task * action[0], False, False, {}
+
+
+class Coded(meta_rl.envs.HalfCheetahRandVelEnv):
+    def task_code(self, task):
+        return np.array([[task, 2 * task]])
+
+
 SLIDER = IDENTIFY | {"env": "test_identify:Slider"}
 DYNAMICS = SLIDER | {"identify_from": "dynamics", "belief_size": 2}
 GEARS = [1e-3, -1e-3] * 3
@@ -236,10 +260,12 @@ def test_errors_and_verdicts_by_hand():
     truth = np.array([[1.0, 1, 1, 5], [-1, -1, -1, 5]])
     values = np.zeros((2, 3, 4))
     values[0, 2], values[1, 1], values[1, 2] = [0.9, 0.3, 0, 5], [-0.9, -0.3, 0.5, 5], np.nan
-    estimates = Estimates(list("abcd"), truth, np.arange(3), {0: values})
+    few = Estimates(list("abcd"), truth, np.arange(3), {0: values})
+    assert set(few.verdicts()) == {"too few tasks to tell"}
+    estimates = Estimates(few.names, truth.repeat(3, 0), few.times, {0: values.repeat(3, 0)})
     np.testing.assert_allclose(estimates.errors()[:, 0], [1, 0.1, 0.1])
     assert estimates.verdicts()[:3] == ["identified", "partly identified", "not identified"]
-    assert len(list(estimates.rows())) == 5 * 4
+    assert len(list(few.rows())) == 5 * 4
 
 
 def test_the_entries_that_vary_are_found_and_stay_with_the_run():
@@ -275,6 +301,23 @@ def test_names_and_numbers_of_a_randomized_family_agree():
     task = {"jnt_stiffness": [1.1, 1.2], "goal": 2.5, "body_mass": [1.5]}
     assert entry_names(env) == names
     assert task_entries(env, [task], names[::-1]).tolist() == [[1.2, 1.1, 2.5, 1.5]]
+    coded = meta_rl.make_env("test_identify:Coded", randomize=rules)
+    assert task_entries(coded, [task], ["goal[0][1]", "body_mass"]).tolist() == [[5, 1.5]]
+
+
+def test_a_cue_needs_no_reward_and_a_sparse_reward_gets_a_notice():
+    blindfolded = {"sees_reward": False, "max_path_length": 5}
+    for keys in {"env": "test_identify:Cued"}, {"env": "MetaPointGoalEnv", "observe_task": True}:
+        assert not Run.create("rl2", blindfolded | keys).experiment.notices
+    sparse = Run.create("identify", blindfolded | {"env": "SparsePointEnv"})
+    assert "this run cannot adapt" in sparse.experiment.notices[0]
+
+
+def test_a_test_names_the_leg_that_training_never_lost(capsys):
+    keys = {"env": "AntRandLegEnv", "env_args": {"test_legs": 3}, "n_itr": 1}
+    Run.create("identify", TINY | IDENTIFY | keys, "run").train()
+    assert command("test", "run") == 0
+    assert "were left out: leg 3" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -204,10 +204,11 @@ class Identify(WithClipping):
         self, env: Env, tasks: Sequence[Any], rounds: dict[int, Episodes]
     ) -> Estimates | None:
         names = self.policy.identify_entries
-        if not names or not set(names) <= set(entry_names(env)):
+        if not names or not set(names) <= set(known := entry_names(env)):
             return None
         values = {k: self.policy.in_own_units(e.agent_infos["estimate"]) for k, e in rounds.items()}
-        return Estimates.of(names, task_entries(env, tasks, names), rounds, values)
+        found = Estimates.of(names, task_entries(env, tasks, names), rounds, values)
+        return replace(found, left_out=[name for name in known if name not in names])
 
 
 class Unconvinced(Remembering):

@@ -21,7 +21,7 @@ from meta_rl.sim.protocol import BatchAround, EnvBatch, draw_tasks
 from meta_rl.sim.randomize.effects import Simulation, Trial, check_effects
 from meta_rl.sim.randomize.recompiling import make_general
 from meta_rl.sim.randomize.rules import CORNERS, Rules
-from meta_rl.sim.shown import entry_names
+from meta_rl.sim.shown import entry_names, task_code
 from meta_rl.util.errors import UserError
 from meta_rl.util.portable import Portable
 from meta_rl.util.seeding import stream
@@ -128,6 +128,10 @@ class Randomized(Portable, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstruc
         goals = list(found)
         repeats = -(-SET_SIZE // max(len(goals), 1))
         return self._with_physics(goals * repeats, stream(0, split))
+
+    def task_code(self, task: Any) -> Any:
+        """The task, with whatever stands for its goal in place of that."""
+        return task | {GOAL: task_code(self.env, task[GOAL])} if self.has_goals else task
 
     def task_names(self) -> list[str]:
         """A name for each number of a task, such as `body_mass[torso]`."""
