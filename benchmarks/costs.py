@@ -2,6 +2,7 @@
 
 python benchmarks/costs.py network [PRESET]   # a user's module that equals the built-in MLP
 python benchmarks/costs.py effect [PRESET]    # the sticking actions of the manual
+python benchmarks/costs.py identify           # against the oracle, on reversed motors
 """
 
 import re
@@ -28,11 +29,11 @@ class Same(nn.Sequential):
         super().__init__(*layers, nn.Linear(widths[-1], outputs))
 
 
-def compare(title, preset, keys):
-    shared = {"n_itr": ROUNDS + 1, "update_pieces": 1}
+def compare(title, preset, keys, other_preset=None, **shared):
+    shared |= {"n_itr": ROUNDS + 1, "update_pieces": 1}
     with tempfile.TemporaryDirectory() as folder:
         usual = Run.create(preset, shared, f"{folder}/usual").iterations()
-        other = Run.create(preset, shared | keys, f"{folder}/other").iterations()
+        other = Run.create(other_preset or preset, shared | keys, f"{folder}/other").iterations()
         pairs = [(a["ItrTime"], b["ItrTime"]) for a, b in zip(usual, other, strict=True)]
     before, after = np.array(pairs[1:]).T
     print(f"{title}: {np.median(after / before):.2f} times the usual {np.median(before):.3f} s")
@@ -51,6 +52,21 @@ def effect(preset: str = typer.Argument("cavia")):
         Path(folder, "sticky.py").write_text(re.search("```python\n(.*?)```", page, re.S)[1])
         sys.path.append(folder)
         compare("Sticking actions", preset, {"wrappers": "sticky:Sticky"})
+
+
+@app.command()
+def identify():
+    """Both take 6,400 steps in an iteration."""
+    for source in "task", "dynamics":
+        keys = {"identify_from": source}
+        compare(
+            f"From the {source}",
+            "oracle",
+            keys,
+            "identify",
+            env="HalfCheetahRandMotorsEnv",
+            threads=1,
+        )
 
 
 if __name__ == "__main__":

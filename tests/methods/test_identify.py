@@ -17,6 +17,7 @@ import meta_rl
 from meta_rl import Run, UserError, load_policy
 from meta_rl.data.estimates import Estimates
 from meta_rl.data.tasks import number_names, task_numbers
+from meta_rl.methods.identify import windows
 from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
 from meta_rl.methods.identify.policy import raw_steps
 from meta_rl.methods.identify.windows import WINDOW, draw_windows
@@ -162,6 +163,19 @@ def test_earlier_windows_are_a_fair_sample_and_keep_their_own_labels():
     assert [np.isin(idle, b).mean() for b in batches] == pytest.approx([0.25] * 4, abs=0.07)
     moves = 1e3 * gear[..., None, None] * kept["actions"][..., 0].clip(-1, 1)
     np.testing.assert_allclose((kept["following"] - kept["observations"])[..., 0], moves, atol=1e-5)
+
+
+def test_noise_of_its_spread_reaches_the_causes_that_are_learned_from_and_nothing_else():
+    (trainer := build(**SLIDER)).train()
+    worker = meta_rl.Worker(trainer.sampler)
+    worker.sample(trainer.processor.samples_type)
+    found = []
+    for estimator_noise in 0, 0.4:
+        windows.prepare(worker, trainer.policy, {}, windows.Plan(1, 1, 20, estimator_noise))
+        found.append(worker.kept(windows.Windows).steps)
+    clean, noisy = found
+    assert (noisy.causes - clean.causes).std().item() == pytest.approx(0.4, rel=0.05)
+    assert torch.equal(noisy.outcomes, clean.outcomes)
 
 
 def test_a_run_resumes_with_other_sizes():

@@ -57,7 +57,7 @@ def test_a_key_goes_to_the_runs_that_use_it():
         (
             "blind,oracle",
             {"observe_task": [True, False]},
-            ["blind,observe_task=False", "oracle,observe_task=True"],
+            ["blind,observe_task=True", "blind,observe_task=False", "oracle,observe_task=True"],
         ),
     ],
 )

@@ -174,7 +174,7 @@ def test_it_passes_the_checker_and_a_seed_decides_an_unset_task(name):
 
 
 def test_held_out_goals_stay_held_out():
-    source = build(env="AntRandLegEnv", randomize=[MASS]).sampler.source
+    source = build(env="AntRandLegEnv", env_args={"test_legs": 3}, randomize=[MASS]).sampler.source
     assert {task["goal"].argmin() for task in source.batch("train", 0, 30)} == {0, 1, 2}
     tests = source.first("test", 40)
     assert {task["goal"].argmin() for task in tests} == {3}

@@ -124,7 +124,7 @@ class Identify(WithClipping):
         if not (isinstance(processor, EstimateProcessor) and isinstance(critic, EstimateCritic)):
             raise UserError("Identify needs an EstimateProcessor with an EstimateCritic")
         self.rounds = max(self.rounds, 1)  # the control needs an episode of another task
-        self.trials = sampler.meta_batch_size * sampler.rollouts_per_meta_task
+        self.trials = sampler.num_tasks * sampler.rollouts_per_meta_task
 
     def check_env(self, env: Env) -> None:
         task_entries(env, [], self.policy.identify_entries or ())
