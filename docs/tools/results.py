@@ -85,6 +85,11 @@ def family(title, name, *others):
     return [(f"{title}: `{name}`", name), *((f"`{other}`", f"{name}/{other}") for other in others)]
 
 
+def identified(title, name):
+    labels = {"identify": f"{title}: `identify`", "blind": "`blind`", "oracle": "`oracle`"}
+    return [(label, f"{name}/{preset}") for preset, label in labels.items()]
+
+
 DIRECTION = [
     *presets("cavia", "promp", "rl2", "varibad"),
     ("`blind`", "promp/blind"),
@@ -93,10 +98,23 @@ DIRECTION = [
 HIDDEN_PHYSICS = [
     *family("The throw", "throw", "rl2", "blind", "oracle"),
     *family("The reacher", "reacher-goal", "blind", "oracle"),
-    *family("Reversed motors", "cheetah-motors", "rl2"),
-    *family("A dead leg", "ant-leg", "blind", "oracle"),
+    ("Reversed motors: CAVIA, with a step on the reward", "cheetah-motors"),
+    ("`rl2`", "cheetah-motors/rl2"),
+    *family("The ant's hard split", "ant-leg", "blind", "oracle"),
     *family("The hopper", "hopper-params-best", "blind", "oracle"),
     *family("The walker", "walker-params", "blind", "oracle"),
+]
+IDENTIFYING = [
+    ("Reversed motors: `identify sees_reward=false`", "motors/identify"),
+    ("`blind`", "motors/blind"),
+    ("`oracle`", "motors/oracle"),
+    ("`identify sees_reward=false identify_from=dynamics`", "motors/identify-dynamics"),
+    ("`cheetah-motors`, one gradient step", "motors/cavia-dynamics"),
+    ("`blind`", "motors/blind-4M"),
+    ("`oracle`", "motors/oracle-4M"),
+    *identified("The cheetah's speed", "speed"),
+    *identified("The throw", "throw"),
+    *identified("A weak leg", "ant"),
 ]
 BASELINES = {
     "HalfCheetahRandDirecEnv": "promp",
@@ -150,6 +168,22 @@ def baselines():
     return table(["`env=`", "Steps", "`blind`", "`oracle`"], rows)
 
 
+def identifying(rows, **options):
+    rows = [(label, f"identifying/{name}") for label, name in rows]
+    rows = [row for row in rows if stored(row[1])]
+    return comparison(rows, minutes=False, **options)  # some shared their core
+
+
+def conditioning():
+    families = {"motors": "Reversed motors", "dozen": "A dozen numbers", "point": "The point"}
+    families["direction"] = "The cheetah's direction"
+    cells = defaultdict(lambda: defaultdict(list))
+    for row in read_csv(DATA / "identifying" / "conditioning.csv"):  # concatenate comes first
+        cells[row["preset"]][row["family"]].append(shown(number(row["return"])))
+    rows = [[f"`{k}`", *(" / ".join(own[name]) for name in families)] for k, own in cells.items()]
+    return table(["`concatenate` / `multiply`", *families.values()], rows)
+
+
 def navigation():
     runs = stored("point/navigation")
     means = np.array([run.test["return"].mean(0) for run in runs])
@@ -164,7 +198,9 @@ def meta_world():
     rows = []
     for label, name, test in [
         ("`ml1-reach`, ProMP", "reach", "test"),
-        ("`ml1-push`, RL²", "push", "test"),
+        ("`ml1-push`, `identify`", "push-identify", "test"),
+        ("`blind` on push", "push-blind", "test"),
+        ("RL² on push", "push", "test"),
         ("`ml1-pick-place`, RL²", "pick", "test"),
         ("`ml10`, RL², on its test envs", "ml10", "test"),
         ("The same on its training envs", "ml10", "test-train"),
@@ -257,5 +293,7 @@ TABLES = {name: functools.partial(comparison, rows) for name, rows in COMPARISON
 TABLES["headline"] = functools.partial(comparison, DIRECTION, each_seed=False)
 TABLES["pearl"] = functools.partial(comparison, PEARL, minutes=False)  # some shared their core
 TABLES |= {"published": published, "navigation": navigation, "meta-world": meta_world}
-TABLES |= {"baselines": baselines}
+TABLES["identifying"] = functools.partial(identifying, IDENTIFYING)
+TABLES["headline-physics"] = functools.partial(identifying, IDENTIFYING[:3], each_seed=False)
+TABLES |= {"baselines": baselines, "conditioning": conditioning}
 TABLES |= {"single-task": single_task, "sac": sac, "gail": gail, "offline": offline}

@@ -299,10 +299,14 @@ def test_a_test_plays_as_many_episodes_as_it_is_told(tiny, monkeypatch):
 
 # These files have the known answers of the other keys.
 ELSEWHERE = {
-    "methods/test_identify.py": ["estimator_noise"],
     "methods/test_gradients.py": ["fisher_share"],
     "methods/test_gail.py": ["imitation_reward", "absorbing", "gradient_penalty"],
-    "methods/test_identify.py": ["identify_from", "identify_entries", "sees_reward"],
+    "methods/test_identify.py": [
+        "identify_from",
+        "identify_entries",
+        "sees_reward",
+        "estimator_noise",
+    ],
     "methods/test_dynamics_cavia.py": ["model_weight"],
     "nets/test_conditioning.py": ["conditioning"],
     "methods/test_valor.py": ["k"],
