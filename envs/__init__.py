@@ -15,6 +15,7 @@ from .bipeds import (
     Walker2DRandVelEnv,
 )
 from .exploring import GridworldEnv, SparsePointEnv
+from .go1 import Go1Env
 from .gymnasium_v5 import HalfCheetahV5, HopperV5, SwimmerV5, Walker2dV5
 from .half_cheetah import HalfCheetahRandDirecEnv, HalfCheetahRandParamsEnv, HalfCheetahRandVelEnv
 from .humanoid import HumanoidRandDirec2DEnv, HumanoidRandDirecEnv
@@ -68,6 +69,7 @@ FAMILIES: dict[str, type[Family]] = {
         AntRandLegEnv,
         ThrowEnv,
         ReacherRandGoalEnv,
+        Go1Env,
     )
 }
 

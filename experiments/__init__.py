@@ -9,7 +9,7 @@ from typing import Any
 Presets = dict[str, dict[str, Any]]
 BODIES = ("point", "tabular", "half_cheetah", "hopper", "walker", "ant", "humanoid", "swimmer")
 METHODS = ("any_family", "memory", "off_policy", "single_task", "offline")
-SCRIPTS = (*BODIES, "arms", "meta_world", *METHODS)
+SCRIPTS = (*BODIES, "arms", "go1", "meta_world", *METHODS)
 
 
 def presets() -> Presets:

@@ -12,7 +12,8 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
         "promp": (3, "ProMP: a gradient step on every weight"),
         "rl2": (5, "RL²: a recurrent policy that adapts within an episode"),
         "varibad": (5, "VariBAD: a recurrent belief about the task"),
-        "identify": (3, "Estimates its task while it acts: the first choice for hidden physics"),
+        "identify": (4, "Estimates its task while it acts: the first choice for hidden physics"),
+        "rma": (5, "RMA: a teacher that is shown the task, and a student that infers its code"),
         "pearl": (20, "PEARL: infers the task, and needs the fewest env steps"),
         "blind": (5, "The floor: one PPO policy for all tasks"),
         "oracle": (5, "The ceiling: PPO that is told its task"),
@@ -33,6 +34,8 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
     "Hidden physics": {
         "throw": (2, "A throw onto a mat of hidden friction (CAVIA)"),
         "cheetah-motors": (7, "A cheetah with some motors reversed (CAVIA on the dynamics)"),
+        "go1-walk": (8, "A quadruped with a payload, noise, pushes and a delay (PPO)"),
+        "go1-faults": (16, "The same, and a motor goes dead as it walks (identify)"),
         "ant-leg": (3, "An ant with a weak leg (CAVIA)"),
         "hopper-params": (3, "A hopper with a random body (ProMP, linear baseline)"),
         "hopper-params-best": (9, "The same with a critic, and for longer"),

@@ -1,4 +1,4 @@
-"""Policies with memory. `rl2`, `varibad` and `identify` suit any family, given as `env=`."""
+"""Policies with memory. The first four suit any family, given as `env=`."""
 
 from meta_rl.experiments import Presets
 
@@ -18,6 +18,7 @@ PRESETS: Presets = {
     "rl2": {"env": "HalfCheetahRandDirecEnv", "algo": "rl2"},
     "varibad": {"env": "HalfCheetahRandDirecEnv", "algo": "varibad"},
     "identify": {"env": "HalfCheetahRandMotorsEnv", "algo": "identify"},
+    "rma": {"env": "HalfCheetahRandMotorsEnv", "algo": "rma"},
     "rl2-cheetah-vel": {
         "env": "HalfCheetahRandVelEnv",
         "algo": "rl2",

@@ -20,9 +20,9 @@ from meta_rl.learn.processors import MAMLSampleProcessor as MAMLSampleProcessor
 from meta_rl.learn.processors import SampleProcessor as SampleProcessor
 from meta_rl.learn.returns import gae as gae
 from meta_rl.learn.stage import Stage as Stage
+from meta_rl.methods.estimating import EstimateCritic as EstimateCritic
+from meta_rl.methods.estimating import EstimateProcessor as EstimateProcessor
 from meta_rl.methods.gail import GAILProcessor as GAILProcessor
-from meta_rl.methods.identify.critic import EstimateCritic as EstimateCritic
-from meta_rl.methods.identify.critic import EstimateProcessor as EstimateProcessor
 from meta_rl.methods.identify.method import Identify as Identify
 from meta_rl.methods.identify.policy import EstimatingPolicy as EstimatingPolicy
 from meta_rl.methods.loop.crr import CRR as CRR
@@ -54,6 +54,8 @@ from meta_rl.methods.ppo import TRPO as TRPO
 from meta_rl.methods.ppo import VPG as VPG
 from meta_rl.methods.rl2 import RL2 as RL2
 from meta_rl.methods.rl2 import TrialProcessor as TrialProcessor
+from meta_rl.methods.rma import RMA as RMA
+from meta_rl.methods.rma import StudentPolicy as StudentPolicy
 from meta_rl.methods.sac.method import SAC as SAC
 from meta_rl.methods.sac.policy import SquashedPolicy as SquashedPolicy
 from meta_rl.methods.sac.replay import ReplayProcessor as ReplayProcessor
@@ -92,6 +94,7 @@ from meta_rl.scripting.tester import Tester as Tester
 from meta_rl.scripting.trainer import Trainer as Trainer
 from meta_rl.sim.checker import check_env as check_env
 from meta_rl.sim.family import TaskFamily as TaskFamily
+from meta_rl.sim.history import History as History
 from meta_rl.sim.mujoco.physics import MujocoFamily as MujocoFamily
 from meta_rl.sim.mujoco.physics import RandomPhysics as RandomPhysics
 from meta_rl.sim.protocol import Step as Step

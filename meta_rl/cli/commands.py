@@ -282,6 +282,41 @@ def video(
     display.out.print(f"Wrote {out}")
 
 
+@app.command()
+def view(folder: Folder, overrides: Overrides = None, deterministic: Deterministic = False) -> None:
+    """Watch the policy in MuJoCo's viewer. Enter is the next task; Backspace wipes its memory."""
+    from meta_rl.reports import viewer
+    from meta_rl.runs.config import parse_overrides
+    from meta_rl.runs.run import opened_for_test
+
+    run = opened_for_test(folder, parse_overrides(overrides or []))
+    display.notes(run.experiment.notices)
+    for line in viewer.view(run, deterministic):
+        display.out.print(line)
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: Annotated[
+        Path | None, typer.Option(help="An .onnx or .pt2 file. Default: DIR/policy.onnx.")
+    ] = None,
+    checkpoint: Checkpoint = "last",
+) -> None:
+    """Write the policy, with its normalisers, action scale and memory, as one file."""
+    from meta_rl.runs.run import opened_for_test
+    from meta_rl.scripting import exporting
+    from meta_rl.scripting.agent import Agent
+
+    exporting.check_name(out := out or folder / "policy.onnx")
+    display.notes((run := opened_for_test(folder, {}, checkpoint)).experiment.notices)
+    module = Agent(run.trained.policy, run.trainer.env, True, run.trainer).to_torch()
+    inputs, outputs = exporting.export(module, out)
+    display.out.print(f"Wrote {out}: from {', '.join(inputs)} to {' and '.join(outputs)}")
+    if size := getattr(module, "state_size", 0):
+        display.out.print(f"The state is [n, {size}], and zeros begin a trial.")
+
+
 @app.command("list")
 def list_names(
     what: Annotated[

@@ -1,7 +1,7 @@
 """Sampled experience, packed end to end with no padding, and the figures in its `info`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from itertools import pairwise
@@ -73,6 +73,13 @@ class Episodes(Mapping[int, list[PathDict]]):
         last_observations: [rows, obs], seen after each row's last action.
         rows_per_task: [tasks].
         trial_episodes: How many rows in turn make a trial, through which a policy's memory lasted.
+        privileged: What the policy did not see, as arrays [steps, size]: the `state` that the env
+            tells a critic, and the numbers of the `task` if the method learns from them.
+        last_privileged: The same beside `last_observations`, [rows, size].
+        before: Empty unless `steps_per_env` cuts the trials of a memory. For each row it has the
+            episode's place in its trial (`numbers`), and whether the row `begins` a trial or
+            `resumes` one of an earlier batch. For the latter rows alone it has the actor's
+            `states`, and the `actions`, `rewards` and `endings` of the step before.
     """
 
     observations: np.ndarray
@@ -87,6 +94,9 @@ class Episodes(Mapping[int, list[PathDict]]):
     last_observations: np.ndarray
     rows_per_task: np.ndarray
     trial_episodes: int = 1
+    privileged: Arrays = field(default_factory=dict)
+    last_privileged: Arrays = field(default_factory=dict)
+    before: Arrays = field(default_factory=dict)
 
     @cached_property
     def row_bounds(self) -> np.ndarray:
@@ -123,7 +133,39 @@ class Episodes(Mapping[int, list[PathDict]]):
     @property
     def reward_changes(self) -> np.ndarray:
         """[steps]: each of the env's rewards less the one before it, or 0 if there was none."""
-        return np.diff(self.env_rewards, prepend=0) * (self.times > 0)
+        changes = np.diff(self.env_rewards, prepend=0)
+        changes[firsts := self.row_bounds[:-1]] = 0
+        if "rewards" in self.before:
+            resumed, goes_on = firsts[self.before["resumes"]], self.before["endings"] == Ending.NONE
+            changes[resumed] = goes_on * (self.env_rewards[resumed] - self.before["rewards"])
+        return changes
+
+    @property
+    def ended(self) -> np.ndarray:
+        """[steps]: which were the last of their episodes."""
+        return self.shifted(np.zeros(len(self.rewards), bool), self.endings != Ending.CUT)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """[steps, entries]: the task that was in force, if a method has asked for it."""
+        return self.privileged.get("task", np.zeros((len(self.rewards), 0)))
+
+    @property
+    def privileged_states(self) -> np.ndarray:
+        """[steps, size]: what the env told a critic."""
+        return self.privileged.get("state", np.zeros((len(self.rewards), 0)))
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """[rows]: which episode of its trial each row is, counted from 0."""
+        return self.before.get("numbers", np.arange(len(self.lengths)) % self.trial_episodes)
+
+    @property
+    def trial_rows(self) -> np.ndarray:
+        """[trials]: the first row of each trial, or of as much of it as this batch holds."""
+        if not self.before:
+            return np.arange(0, len(self.lengths), self.trial_episodes)
+        return np.flatnonzero(self.before["begins"] | self.before["resumes"])
 
     @property
     def changes(self) -> np.ndarray:
@@ -147,14 +189,17 @@ class Episodes(Mapping[int, list[PathDict]]):
 
     def trials(self) -> "Episodes":
         """The same steps, with each trial as one row."""
-        n = self.trial_episodes
+        firsts = self.trial_rows
+        lasts = np.append(firsts[1:], len(self.lengths)) - 1
         return replace(
             self,
-            lengths=self.lengths.reshape(-1, n).sum(1),
-            endings=self.endings[n - 1 :: n],
-            last_observations=self.last_observations[n - 1 :: n],
-            rows_per_task=self.rows_per_task // n,
+            lengths=np.add.reduceat(self.lengths, firsts),
+            endings=self.endings[lasts],
+            last_observations=self.last_observations[lasts],
+            last_privileged={name: each[lasts] for name, each in self.last_privileged.items()},
+            rows_per_task=np.diff(firsts.searchsorted(np.cumsum(self.rows_per_task)), prepend=0),
             trial_episodes=1,
+            before={},
         )
 
     def episode_of_each_trial(self, k: int) -> "Episodes":
@@ -192,6 +237,8 @@ class Episodes(Mapping[int, list[PathDict]]):
             "ending": Ending(self.endings[row]),
             "last_observation": self.last_observations[row],
             "trial_episodes": self.trial_episodes,
+            "privileged": {key: value[steps] for key, value in self.privileged.items()},
+            "last_privileged": {key: value[row] for key, value in self.last_privileged.items()},
         }
 
     @cached_property
@@ -236,6 +283,11 @@ class Episodes(Mapping[int, list[PathDict]]):
             last_observations=np.array([row["last_observation"] for row in rows]),
             rows_per_task=np.array([len(task) for task in tasks]),
             trial_episodes=rows[0].get("trial_episodes", 1),
+            privileged=concatenate([row.get("privileged", {}) for row in rows], lengths),
+            last_privileged={
+                key: np.array([row["last_privileged"][key] for row in rows])
+                for key in rows[0].get("last_privileged", {})
+            },
         )
 
 

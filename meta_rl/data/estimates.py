@@ -1,12 +1,13 @@
 """What a policy took its task to be during a test, beside the truth."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from meta_rl.data.episodes import Episodes
+from meta_rl.data.tasks import in_force
 from meta_rl.util.stats import ENOUGH_TASKS
 
 MAX_TASKS, MAX_TIMES = 100, 100  # that are kept
@@ -18,10 +19,11 @@ class Estimates:
 
     Args:
         names: Those of the task's entries.
-        truth: [tasks, entries].
+        truth: At those times, [tasks, times, entries].
         times: The steps of an episode that are kept, [times].
         values: For each number of rounds, [tasks, times, entries]. NaN follows an episode's end.
         left_out: The names of the entries that are not estimated.
+        by_step: For each number of rounds, the estimate at every step of the batch.
     """
 
     names: Sequence[str]
@@ -29,16 +31,17 @@ class Estimates:
     times: np.ndarray
     values: dict[int, np.ndarray]
     left_out: Sequence[str] = ()
+    by_step: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
         names: Sequence[str],
-        truth: np.ndarray,
+        timelines: np.ndarray,
         rounds: dict[int, Episodes],
         values: dict[int, np.ndarray],
     ) -> Self:
-        """From each round's episodes, and the estimates [steps, entries] at their steps."""
+        """From the tasks' timelines, each round's episodes, and its estimates [steps, entries]."""
         longest = max(episodes.lengths.max() for episodes in rounds.values())
         times, kept = np.unique(np.linspace(0, longest - 1, MAX_TIMES).round().astype(int)), {}
         for k, episodes in rounds.items():
@@ -46,16 +49,22 @@ class Estimates:
             firsts, lengths = episodes.row_bounds[rows, None], episodes.lengths[rows, None]
             found = values[k][firsts + np.minimum(times, lengths - 1)]
             kept[k] = np.where((times < lengths)[..., None], found, np.nan)
-        return cls(names, truth[:MAX_TASKS], times, kept)
+        truth = np.stack([in_force(timelines[:MAX_TASKS], t[None]) for t in times], 1)
+        return cls(names, truth, times, kept, by_step=values)
 
     def errors(self) -> np.ndarray:
-        """[3, entries]: the root mean square error at the start, after one episode, and last."""
+        """[3, entries]: the root mean square error at the start, after one episode, and last.
+
+        The first is measured against the task that the episode ends with.
+        """
         first, last = self.values[min(self.values)], self.values[max(self.values)]
         ends = [
-            values[np.arange(len(values)), (~np.isnan(values[..., 0])).sum(1) - 1]
-            for values in (first, last)
+            (np.arange(len(values)), (~np.isnan(values[..., 0])).sum(1) - 1)
+            for values in (first, first, last)
         ]
-        return np.sqrt(np.square(np.array([first[:, 0], *ends]) - self.truth).mean(1))
+        found = first[:, 0], first[ends[1]], last[ends[2]]
+        errors = [each - self.truth[end] for each, end in zip(found, ends, strict=True)]
+        return np.sqrt(np.square(errors).mean(1))
 
     def verdicts(self) -> list[str]:
         """Whether each entry was identified, by the share of its squared error that is left."""
@@ -64,7 +73,9 @@ class Estimates:
         before, _, after = self.errors() ** 2
         return [
             "the same in all tasks" if same else _verdict(left, whole)
-            for same, left, whole in zip(np.ptp(self.truth, 0) == 0, after, before, strict=True)
+            for same, left, whole in zip(
+                np.ptp(self.truth, (0, 1)) == 0, after, before, strict=True
+            )
         ]
 
     def rows(self) -> Iterator[dict[str, Any]]:
@@ -77,7 +88,7 @@ class Estimates:
                     "time": int(self.times[time]),
                     "entry": self.names[entry],
                     "estimate": float(values[task, time, entry]),
-                    "truth": float(self.truth[task, entry]),
+                    "truth": float(self.truth[task, time, entry]),
                 }
 
 

@@ -130,6 +130,7 @@ class TrialSamples(Processed):
     """Whole trials are the items, and each step counts equally, however long its trial."""
 
     mean_steps = 1.0  # of a trial, over all workers
+    starts: Any = None  # [trials, size]: what a memory held when the batch found each
 
     @cached_property
     def trials(self) -> Episodes:

@@ -115,3 +115,11 @@ def shaped_like(example: Any, value: Any) -> Any:
     if isinstance(example, np.ndarray | np.generic):
         return found[()]
     return tuple(found.tolist()) if isinstance(example, tuple) else found.tolist()
+
+
+def in_force(timelines: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """[n, entries]: the numbers of n tasks, after `times` [n] steps of an episode.
+
+    A timeline [3, entries] has them in the end, at first, and the step at which each changes.
+    """
+    return np.where(times[:, None] < timelines[:, 2], timelines[:, 1], timelines[:, 0])

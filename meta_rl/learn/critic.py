@@ -12,6 +12,8 @@ from torch import Tensor
 from meta_rl.data.samples import chunk_steps, in_chunks
 from meta_rl.learn.baselines import Baseline
 from meta_rl.learn.optim import Sums, Weights, value_and_gradient
+from meta_rl.learn.privileged import Privileged
+from meta_rl.nets.informed import PrivilegedKey
 from meta_rl.nets.network import MLP
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.nets.pictures import coarse
@@ -24,7 +26,7 @@ from meta_rl.util.stats import Moments
 
 
 @configurable
-class MLPBaseline(Baseline):
+class MLPBaseline(PrivilegedKey, Baseline):
     """V(s) from an MLP on the policy's normalised observations, trained by Adam on λ-returns.
 
     The network predicts standardised values, so one learning rate suits any scale of reward. If
@@ -49,8 +51,8 @@ class MLPBaseline(Baseline):
 
     def __post_init__(self) -> None:
         size = self._seen(np.zeros((1, self.policy.obs_dim))).shape[1] + self.extra_inputs
-        self.network = MLP((size, *self.critic_sizes, 1))
-        self.seed = next_seed("critic")
+        self.network = MLP((size + self.privileged_size, *self.critic_sizes, 1))
+        self.seed, self.privileged = next_seed("critic"), Privileged(self.privileged_size)
         params = self.network.initial(stream(self.seed), output_gain=0.0)
         self.weights = Weights(params, self.critic_learning_rate)
         self.scale = Normalizer(alpha=0.1)  # of the targets
@@ -66,7 +68,19 @@ class MLPBaseline(Baseline):
         return small / 255 if observations.dtype == np.uint8 else small
 
     def values(self, observations: np.ndarray, times: np.ndarray) -> np.ndarray:
-        return self._values(self._seen(observations))
+        return self._values(self._unprivileged(observations))
+
+    def _unprivileged(self, observations: np.ndarray) -> Tensor:
+        """What is privileged is taken to be as usual."""
+        return torch.nn.functional.pad(self._seen(observations), (0, self.privileged_size))
+
+    def latest_values(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
+        """V of the latest batch's steps [steps], and of what follows each row [rows]."""
+        episodes, inputs = worker.latest.episodes, self._inputs(worker)
+        known = self._seen(episodes.last_observations), self.privileged.of(episodes)[1]
+        last = torch.cat([known[0], self.policy.tensor(known[1])], 1)
+        rest = inputs[episodes.last_steps, last.shape[1] :]  # what a subclass adds stays as it was
+        return self._values(inputs), self._values(torch.cat([last, rest], 1))
 
     @torch.no_grad()
     def _values(self, inputs: Tensor) -> np.ndarray:
@@ -77,13 +91,14 @@ class MLPBaseline(Baseline):
         self, observations: np.ndarray, times: np.ndarray, targets: np.ndarray
     ) -> np.ndarray:
         self._rescale(Moments.of(targets))
-        data = _Regression(self.network, self._seen(observations), self._standard(targets))
+        data = _Regression(self.network, self._unprivileged(observations), self._standard(targets))
         batches = [np.arange(len(targets))] * self.critic_epochs * self.critic_minibatches
         self.weights.fit(batches, lambda params, steps: _piece(data, steps, params))
         return self.values(observations, times)
 
     def fit_workers(self, workers: Workers) -> None:
         self._rescale(workers.sum(_target_moments))
+        self.privileged.follow(workers)
         steps, key = workers.map(self._prepare), (self.seed, self.weights.adam.steps)
         batches = minibatches(key, self.critic_epochs, self.critic_minibatches, steps)
         self.weights.fit(batches, functools.partial(workers.sum, _gradient))
@@ -102,7 +117,9 @@ class MLPBaseline(Baseline):
 
     def _inputs(self, worker: Worker) -> Tensor:
         """[steps, inputs] of the latest batch."""
-        return self._seen(worker.latest.episodes.observations)
+        episodes = worker.latest.episodes
+        privileged = self.policy.tensor(self.privileged.of(episodes)[0])
+        return torch.cat([self._seen(episodes.observations), privileged], 1)
 
     def _prepare(self, worker: Worker) -> int:
         targets = self._standard(worker.latest.targets["lambda_returns"])
@@ -111,11 +128,12 @@ class MLPBaseline(Baseline):
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"weights": self.weights.state_dict(), "scale": self.scale.state_dict()}
-        return parts | {"seed": self.seed}
+        return parts | {"seed": self.seed} | self.privileged.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seed, self.scale = state["seed"], Normalizer.from_state(state["scale"])
         self.weights.load_state_dict(state["weights"])
+        self.privileged.load_state_dict(state)
 
 
 class _Regression(NamedTuple):

@@ -200,6 +200,11 @@ class SampleProcessor(Processor):
     def _values(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
         """Those of the latest batch's steps [steps], and of what follows each row [rows]."""
         episodes = worker.latest.episodes
+        if getattr(self.baseline, "privileged_size", 0) or getattr(
+            self.baseline, "extra_inputs", 0
+        ):
+            values, last_values = self.baseline.latest_values(worker)
+            return values, self._goes_on(episodes.endings) * last_values
         values = self._baseline.values(episodes.observations, episodes.times)
         return values, self._last_values(self._baseline, episodes, slice(None))
 

@@ -24,6 +24,21 @@ from meta_rl.util.logger import Figures
 from meta_rl.util.stats import Moments, add_up
 
 Adapting = Literal["memory", "steps", "fine-tuning"] | None
+# PPO on a legged robot: many copies take a few steps each between updates.
+LONG_EPISODES: Values = {
+    "meta_batch_size": 256,
+    "steps_per_env": 24,
+    "hidden_sizes": (96, 96),
+    "hidden_nonlinearity": "relu",
+    "init_std": 0.5,
+    "discount": 0.98,
+    "gae_lambda": 0.9,
+    "entropy_bonus": 0.005,
+    "max_epochs": 5,
+    "num_minibatches": 8,
+    "learning_rate": 1e-3,
+    "final_rate_share": 0.1,
+}
 
 
 class Parts(NamedTuple):
@@ -65,11 +80,14 @@ class Method(ABC):
 
     defaults: ClassVar[Values] = {"n_itr": 1001, "meta_batch_size": 40, "hidden_sizes": (64, 64)}
     defaults |= {"rollouts_per_meta_task": 20}  # all four are those of the ProMP paper
-    # These go on top: on an env without tasks, where the task changes how the env moves, and
-    # where the next few rewards are what matters.
+    # These go on top: on an env without tasks, where the task changes how the env moves, where
+    # the next few rewards are what matters, where a task changes during an episode, and on a body
+    # whose episodes are long.
     one_task: ClassVar[Values] = {}
     hidden_physics: ClassVar[Values] = {}
     quick_rewards: ClassVar[Values] = {}
+    with_changes: ClassVar[Values] = {}
+    long_episodes: ClassVar[Values] = {}
 
     processor: Any = None  # the trainer's
     rounds = 0

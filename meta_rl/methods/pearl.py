@@ -9,14 +9,15 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from meta_rl.data.env_facts import env_name, has_tasks
+from meta_rl.data.episodes import Arrays
 from meta_rl.learn.critic import Transitions
 from meta_rl.methods.sac.method import SAC, Draw
 from meta_rl.methods.sac.policy import SquashedPolicy
 from meta_rl.methods.sac.replay import ReplayProcessor
-from meta_rl.nets.actor import Acted, TimeStep
-from meta_rl.nets.distributions import Gaussian
+from meta_rl.nets.distributions import Distribution, Gaussian
 from meta_rl.nets.informed import RewardKey
 from meta_rl.nets.network import MLP
+from meta_rl.nets.stateful import Advanced, Seen, StatefulPolicy
 from meta_rl.rollout.sampler import MAMLSampler
 from meta_rl.util.checks import Count, NonNegative, Sizes, Width
 from meta_rl.util.errors import UserError
@@ -30,7 +31,7 @@ def posterior(sums: Tensor) -> Gaussian:
 
 
 @configurable
-class PosteriorPolicy(RewardKey, SquashedPolicy):
+class PosteriorPolicy(RewardKey, SquashedPolicy, StatefulPolicy):
     """An encoder turns each step into a Gaussian over z, and the belief is their product.
 
     The actor reads z after each observation.
@@ -92,7 +93,7 @@ class PosteriorPolicy(RewardKey, SquashedPolicy):
         return torch.cat([precision, mean * precision], -1)
 
     def belief(self, sums: Tensor, episodes: Tensor) -> Gaussian:
-        """[tasks, slots, belief_size]: what z is drawn from, which is N(0, I) at first."""
+        """[..., belief_size]: what z is drawn from, which is N(0, I) at first."""
         informed = episodes >= self.prior_episodes
         return Gaussian(*(torch.where(informed, part, 0) for part in posterior(sums)))
 
@@ -100,22 +101,20 @@ class PosteriorPolicy(RewardKey, SquashedPolicy):
         """An action's, and then z's, which counts only at an episode's first step."""
         return Gaussian.draw_noise(rng, (slots, steps, self.action_dim + self.belief_size))
 
-    @torch.no_grad()
-    def act(self, state: np.ndarray, step: TimeStep, noise: np.ndarray) -> Acted:
-        sums, episodes, z, earlier = self.tensor(state).split(self.state_parts, -1)
-        inputs = self.normalized(self.tensor(step.observations))
-        own_noise, z_noise = np.split(noise, [self.action_dim], -1)
-        begins = self.tensor(step.endings[..., None] > 0)
-        if step.actions is not None:
-            taken = self.tensor(self.unit(step.actions)), self.tensor(step.rewards[..., None])
-            sums = sums + self.factors(self.params, self.context(earlier, *taken, inputs, begins))
-            episodes = episodes + begins
-        if step.actions is None or step.endings.any():
-            drawn = self.belief(sums, episodes).sample(self.tensor(z_noise))
-            z = drawn if step.actions is None else torch.where(begins > 0, drawn, z)
-        found = self.head(self.params[None], torch.cat([inputs, z], -1).flatten(0, 1)[None])
-        actions, infos = self.sample(Gaussian(*(p.view(own_noise.shape) for p in found)), own_noise)
-        return actions, infos | {"z": z.numpy()}, torch.cat([sums, episodes, z, inputs], -1).numpy()
+    def sample(self, distribution: Distribution, noise: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        return super().sample(distribution, noise[..., : self.action_dim])
+
+    def advance(self, params: Tensor, state: Tensor, seen: Seen) -> Advanced:
+        sums, episodes, z, earlier = state.split(self.state_parts, -1)
+        inputs, ended = self.normalized(seen.observations), seen.ended * seen.taken
+        centre, reach = (state.new_tensor(each) for each in (self.centre, self.reach))
+        taken = ((seen.actions - centre) / reach).clamp(-1, 1)
+        last = self.context(earlier, taken, seen.rewards, inputs, ended)
+        sums, episodes = sums + seen.taken * self.factors(params, last), episodes + ended
+        drawn = self.belief(sums, episodes).sample(seen.noise[:, self.action_dim :])
+        z = torch.where(seen.taken > ended, z, drawn)
+        found = self.head(params[None], torch.cat([inputs, z], -1)[None])
+        return found, {"z": z}, torch.cat([sums, episodes, z, inputs], -1)
 
 
 MAX_ROWS = 2**20  # in one update

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meta_rl.data.episodes import Episodes
 from meta_rl.data.samples import Processed, TrialSamples
+from meta_rl.learn.privileged import Privileged
 from meta_rl.learn.processors import Processor, explained_variance
 from meta_rl.learn.returns import gae
 from meta_rl.learn.stage import Batch, Stage
 from meta_rl.learn.step_rules import StepRule
 from meta_rl.methods.gradient import WithClipping
-from meta_rl.methods.method import Stopwatch
+from meta_rl.methods.method import LONG_EPISODES, Stopwatch
+from meta_rl.nets.actor import TimeStep
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.nets.recurrent import RecurrentPolicy
 from meta_rl.rollout.sampler import MAMLSampler
@@ -25,12 +26,15 @@ from meta_rl.util.errors import UserError
 from meta_rl.util.keys import configurable, documented
 from meta_rl.util.logger import Figures
 from meta_rl.util.runtime import on_device
+from meta_rl.util.seeding import stream
 from meta_rl.util.stats import Moments
 
 
 @documented
 class TrialProcessor(Processor):
     """GAE on the policy's own critic, standardised over the batch. Nothing follows a trial's end.
+
+    Where `steps_per_env` cuts a trial, the critic values the rest of it.
 
     Args:
         policy: The policy that sampled.
@@ -50,39 +54,73 @@ class TrialProcessor(Processor):
         self.policy, self.max_path_length, self.baseline = policy, max_path_length, None
         self.discount, self.gae_lambda = discount, gae_lambda
         self.scale = Normalizer(alpha=0.05)  # the critic predicts standardised values
+        self.privileged = Privileged(policy.privileged_size)
 
     def process(self, workers: Workers) -> Figures:
+        self.privileged.follow(workers)
         advantages, returns, earned = workers.sum(self._add_advantages)
         self.scale.update(returns)
+        cut = any(workers.map(_is_cut))
         workers.map(self._standardize, advantages, advantages.count / earned.count)
-        return {"{}TrialReturn": earned} | explained_variance(advantages, returns)
+        return ({} if cut else {"{}TrialReturn": earned}) | explained_variance(advantages, returns)
 
     def _add_advantages(self, worker: Worker) -> tuple[Moments, ...]:
-        episodes, targets = worker.latest.episodes, worker.latest.targets
+        samples, policy = worker.latest, self.policy
+        episodes, targets = samples.episodes, samples.targets
         if "memory" not in episodes.agent_infos:
             raise UserError("TrialProcessor needs the samples of a policy with memory")
-        trials, policy = episodes.trials(), self.policy
-        targets["progress"] = self._progress(episodes)
+        assert isinstance(samples, TrialSamples)
+        trials, samples.starts = samples.trials, policy.starts_of(episodes)
+        numbers, privileged = (
+            episodes.numbers.repeat(episodes.lengths),
+            self.privileged.of(episodes),
+        )
+        targets["told"] = self._told(
+            episodes.times, numbers, episodes.trial_episodes, privileged[0]
+        )
         targets["feedback"] = policy.feedback_of(episodes).numpy()
         if not self.scale.count:  # the first batch
-            policy.check_replay(trials, targets["feedback"])
+            policy.check_replay(trials, targets["feedback"], samples.starts)
 
-        seen = episodes.observations, episodes.agent_infos["memory"], targets["progress"]
-        observations, *others = (policy.tensor(part)[None] for part in seen)
-        with torch.no_grad():
-            standard = policy.values(policy.params, policy.normalized(observations), *others)
-        values = self.scale.mean + self.scale.std * standard[0].numpy().astype(float)
-        nothing = np.zeros(len(trials.lengths))
-        targets["advantages"] = gae(trials, values, nothing, self.discount, self.gae_lambda)
+        values = self._values(
+            episodes.observations, episodes.agent_infos["memory"], targets["told"]
+        )
+        rest = self._rest(worker) if _is_cut(worker) else np.zeros(len(trials.lengths))
+        targets["advantages"] = gae(trials, values, rest, self.discount, self.gae_lambda)
         targets["values"] = targets["advantages"] + values
         earned = trials.row_sums(episodes.env_rewards)
         return tuple(map(Moments.of, (targets["advantages"], targets["values"], earned)))
 
-    def _progress(self, episodes: Episodes) -> np.ndarray:
-        """[steps, 2]: the share of its episode, and of its trial, that lies before each step."""
-        n, share = episodes.trial_episodes, episodes.times / self.max_path_length
-        number = np.repeat(np.arange(len(episodes.lengths)) % n, episodes.lengths)
-        return np.column_stack([share, (number + share) / n])
+    def _told(
+        self, times: np.ndarray, numbers: np.ndarray, episodes: int, privileged: np.ndarray
+    ) -> np.ndarray:
+        """For n steps, how far their episode and their trial have come, and what is privileged."""
+        share = times / self.max_path_length
+        progress = np.column_stack([share, (numbers + share) / episodes]).astype(np.float32)
+        return np.hstack([4 * progress - 2, privileged])
+
+    @torch.no_grad()
+    def _values(self, *seen: np.ndarray) -> np.ndarray:
+        policy = self.policy
+        observations, *others = (policy.tensor(part)[None] for part in seen)
+        standard = policy.values(policy.params, policy.normalized(observations), *others)
+        return self.scale.mean + self.scale.std * standard[0].numpy().astype(float)
+
+    def _rest(self, worker: Worker) -> np.ndarray:
+        """[trials]: the value of what is left of each, from where the next batch will find it."""
+        carry, trials = worker.sampler.carry, worker.latest.episodes.trials()
+        parts = (carry[name][None] for name in ("observations", "actions", "rewards", "endings"))
+        noise = self.policy.draw_noise(stream(0), len(carry["times"]), 1)
+        _, infos, _ = self.policy.act(carry["states"][None], TimeStep(*parts), noise.swapaxes(0, 1))
+        lasts = trials.row_bounds[1:] % worker.sampler.steps_per_env == 0  # each slot's
+        privileged = self.privileged.of(trials)[1][lasts]
+        episodes = worker.latest.episodes.trial_episodes
+        told = self._told(carry["times"], carry["numbers"], episodes, privileged)
+        rest = np.zeros(len(lasts))
+        rest[lasts] = (
+            self._values(carry["observations"], infos["memory"][0], told) * ~carry["begins"]
+        )
+        return rest
 
     def _standardize(self, worker: Worker, advantages: Moments, mean_steps: float) -> None:
         samples, targets = worker.latest, worker.latest.targets
@@ -92,10 +130,15 @@ class TrialProcessor(Processor):
         targets["values"] = (targets["values"] - self.scale.mean) / self.scale.std
 
     def state_dict(self) -> dict[str, Any]:
-        return {"scale": self.scale.state_dict()}
+        return {"scale": self.scale.state_dict()} | self.privileged.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.scale = Normalizer.from_state(state["scale"])
+        self.privileged.load_state_dict(state)
+
+
+def _is_cut(worker: Worker) -> bool:
+    return bool(worker.latest.episodes.before)
 
 
 @dataclass(kw_only=True)
@@ -127,7 +170,7 @@ class RL2(WithClipping):
     policy_class: ClassVar[type[RecurrentPolicy]] = RecurrentPolicy
     processor_class = TrialProcessor
     # Rewards, values and advantages are always standardised.
-    unused_keys = "steps_per_env", "scale_reward", "normalize_reward", "reward_alpha"
+    unused_keys = "scale_reward", "normalize_reward", "reward_alpha"
     defaults = {
         "max_steps": 3_000_000,
         "meta_batch_size": 64,
@@ -143,6 +186,7 @@ class RL2(WithClipping):
         "final_rate_share": 0.31,
     }
     one_task = {"max_steps": 1_000_000, "trial_episodes": 1, "meta_batch_size": 32}
+    long_episodes = LONG_EPISODES | {"trial_episodes": 1, "max_epochs": 3}
     logged_share = 0.125  # two passes over all of it would take a fifth of the update's time
 
     policy: Any
@@ -184,9 +228,10 @@ class RL2(WithClipping):
         batch = Batch.of(trials, items, policy.family, params.dtype)
         params, lengths = on_device(params[None]), trials.trials.lengths[items]
         inputs = policy.normalized(batch.observations)
-        memory = policy.replayed(params[0], inputs[0], batch.targets["feedback"][0], lengths)[None]
+        before = batch.targets["feedback"][0], lengths, on_device(trials.starts[items])
+        memory = policy.replayed(params[0], inputs[0], *before)[None]
         seen = params[0], inputs, self.shown(memory, batch)
-        values = policy.values(*seen, batch.targets["progress"])
+        values = policy.values(*seen, batch.targets["told"])
         extra: Any = {"values": values, "memory": memory, "lengths": lengths}
         return [TrialStage(params, policy.choose(*seen), batch, None, policy.shapes, **extra)]
 

@@ -121,9 +121,9 @@ class VariBAD(RL2):
             on_device(torch.as_tensor(np.repeat(values, stage.lengths)))
             for values in (np.cumsum(stage.lengths) - stage.lengths, stage.lengths)
         )
-        # A trial's first step follows the prior, whose μ and log σ are zero.
         goes_on = on_device(torch.arange(len(firsts))) != firsts
-        beliefs, earlier = stage.memory[0], stage.memory[0].roll(1, 0) * goes_on[:, None]
+        beliefs = stage.memory[0]
+        earlier = torch.where(goes_on[:, None], beliefs.roll(1, 0), targets["priors"])
         belief = Gaussian(*beliefs.chunk(2, -1))
         kl = belief.kl(Gaussian(*earlier.chunk(2, -1)))
 
@@ -141,6 +141,9 @@ def _add_targets(worker: Worker, key: tuple[Any, ...], belief_size: int) -> None
     """The decoder's chance is drawn for each task, so that it does not depend on the workers."""
     episodes, targets = worker.latest.episodes, worker.latest.targets
     targets["beliefs"] = episodes.agent_infos["memory"]
+    # A trial follows N(0, I). One that was cut is held to the belief that it went on with.
+    resumes = episodes.before.get("resumes", np.zeros(len(episodes.lengths), bool))
+    targets["priors"] = targets["beliefs"] * resumes.repeat(episodes.lengths)[:, None]
     targets["next_observations"] = episodes.shifted(
         episodes.observations, episodes.last_observations
     )

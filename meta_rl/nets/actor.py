@@ -23,12 +23,17 @@ class TimeStep(NamedTuple):
             of a trial.
         rewards: What those earned, in the env's own unit: [tasks, slots].
         endings: What followed them, as an `Ending`: [tasks, slots].
+        begins: [tasks, slots] of bool, if trials may begin at different steps, as with
+            `steps_per_env`. Where it holds, the last action, reward and ending mean nothing.
+        privileged: Only in training, arrays [tasks, slots, size] for a teacher: see `Episodes`.
     """
 
     observations: np.ndarray
     actions: np.ndarray | None
     rewards: np.ndarray
     endings: np.ndarray
+    begins: np.ndarray | None = None
+    privileged: Arrays = {}
 
 
 class Actor:

@@ -3,29 +3,35 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
-import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from meta_rl.data.spaces import Space, choices
+from meta_rl.data.spaces import choices
 from meta_rl.nets.distributions import Distribution
 from meta_rl.nets.heads import CategoricalMLPPolicy, GaussianMLPPolicy, LayerKeys, SpreadKeys
 from meta_rl.nets.memory import Memory
 from meta_rl.nets.network import Network
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.nets.policy import Policy
-from meta_rl.util.checks import Sizes
-from meta_rl.util.keys import Role, configurable
+from meta_rl.nets.stateful import StatefulPolicy
+from meta_rl.util.checks import Natural, Sizes
+from meta_rl.util.keys import Only, Role, configurable
 
 
-def as_inputs(space: Space, actions: np.ndarray) -> np.ndarray:
-    """A policy's actions [n, ...] as a network reads them, clipped or one-hot: [n, action_dim]."""
-    rows = actions.reshape(len(actions), -1)
-    if isinstance(space, Box):
-        return rows.clip(space.low.ravel(), space.high.ravel())
-    columns = zip(rows.T, choices(space), strict=True)
-    return np.hstack([column[:, None] == np.arange(options) for column, options in columns])
+@configurable
+class PrivilegedKey:
+    """For the parts that serve only in training.
+
+    Args:
+        privileged_size: How many [privileged](reference/families.md#the-hooks) numbers the critic
+            and a teacher get. A config takes all that the env gives, and 0 hides them.
+    """
+
+    _: KW_ONLY
+    privileged_size: Annotated[
+        Natural, Role.START, Only(lambda values, env: "privileged_size" in values)
+    ] = 0
 
 
 @configurable
@@ -42,7 +48,7 @@ class RewardKey:
 
 
 @configurable
-class InformedPolicy(LayerKeys, SpreadKeys, RewardKey, Policy):
+class InformedPolicy(LayerKeys, SpreadKeys, RewardKey, StatefulPolicy):
     """An MLP, the actor, reads each observation and then some numbers that other parts work out.
 
     Args:

@@ -45,7 +45,7 @@ class Normalizer:
         """[..., features], standardised and clipped to ±10."""
         if not self.count:
             return x
-        mean, scale = (torch.as_tensor(v).to(x) for v in (self.mean, 1 / self.std))
+        mean, scale = (torch.as_tensor(v).to(x) for v in (self.mean, self._scale))
         standard = (x - mean).mul_(scale)
         return standard.clamp(-10, 10) if clip else standard
 

@@ -11,6 +11,7 @@ from meta_rl.data.env_facts import has_tasks
 from meta_rl.data.episodes import Arrays
 from meta_rl.data.tasks import task_key
 from meta_rl.reports import plots
+from meta_rl.reports.changes import plot_change
 from meta_rl.reports.digits import shown
 from meta_rl.reports.estimates import error_rows, plot_estimates
 from meta_rl.rollout.evaluation import WRONG
@@ -71,6 +72,8 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
             plots.plot_test(results, plots.env_title(settings), folder)
             if results.estimates:
                 plot_estimates(results.estimates, folder)
+            if results.change:
+                plot_change(results.change, folder)
             parts = sampler, processor, settings["env"], folder, plan.deterministic
             more = list(run.experiment.reward.assess(*parts))
     except OSError as error:
@@ -78,6 +81,8 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
     yield f"Wrote {folder / 'adaptation.csv'} and {folder / 'adaptation.png'}"
     if results.estimates:
         yield f"Wrote {folder / 'estimates.csv'} and {folder / 'estimates.png'}"
+    if results.change:
+        yield f"Wrote {folder / 'change.csv'} and {folder / 'change.png'}"
     yield from more
 
 

@@ -28,13 +28,13 @@ def plot_estimates(estimates: Estimates, folder: Path) -> None:
     for k, name in enumerate(names):
         axes = label(figure.add_subplot(rows, columns, k + 1), "", "Step of the first episode", "")
         axes.set_title(f"{name}: {verdicts[k]}", parse_math=False, fontsize=9)
-        order = estimates.truth[:, k].argsort()
+        order = estimates.truth[:, -1, k].argsort()
         for n, place in enumerate(
             np.unique(np.linspace(0, len(order) - 1, SHOWN_TASKS, dtype=int))
         ):
             task = order[place]
             axes.plot(estimates.times, estimates.values[0][task, :, k], color=f"C{n}", linewidth=1)
-            axes.axhline(estimates.truth[task, k], color=f"C{n}", linestyle="--", linewidth=0.8)
+            axes.plot(estimates.times, estimates.truth[task, :, k], f"C{n}--", linewidth=0.8)
     left_out = f", for the first {MAX_PANELS} entries" if len(verdicts) > MAX_PANELS else ""
     figure.suptitle(f"The estimate (solid) and the truth (dashed){left_out}", fontsize=10)
     save(figure, folder / "estimates.png")

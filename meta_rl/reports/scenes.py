@@ -25,7 +25,7 @@ class Scene:
         self.body: Any = env.unwrapped
         self.dt = getattr(env.unwrapped, "dt", 0) or 1 / env.metadata.get("render_fps", 20)
 
-    def capture(self, observation: Any) -> Any:
+    def capture(self) -> Any:
         try:
             picture = Image.fromarray(np.asarray(self.env.render()))
         except Exception as error:
@@ -39,7 +39,7 @@ class Scene:
 
 
 class Body(Scene):
-    def capture(self, observation: Any) -> Any:
+    def capture(self) -> Any:
         return self.body.qpos
 
     @contextlib.contextmanager
@@ -52,7 +52,7 @@ class Body(Scene):
 class Track(Scene):
     """For an env whose state begins with a place, and which has a `goal(task)`."""
 
-    def capture(self, observation: Any) -> Any:
+    def capture(self) -> Any:
         return self.body.current_state[:2]
 
     @contextlib.contextmanager
@@ -63,13 +63,17 @@ class Track(Scene):
         yield lambda places: draw_track(places, goals, reach, self.size)
 
 
-def make_scene(settings: Settings, size: int) -> Scene:
-    name, arguments, wrappers = settings["env"], settings["env_args"] or {}, settings["wrappers"]
-    rules = settings.get("randomize")
-    env = make_env(name, arguments, wrappers, rules)
-    body, fast = env.unwrapped, settings.get("physics") == "fast"
-    if fast:
+def body_of(settings: Settings, **more: Any) -> Env:
+    """A fresh copy of a run's env, with any more arguments."""
+    arguments = (settings["env_args"] or {}) | more
+    env = make_env(settings["env"], arguments, settings["wrappers"], settings.get("randomize"))
+    if settings.get("physics") == "fast":
         speed_up(env)
+    return env
+
+
+def make_scene(settings: Settings, size: int) -> Scene:
+    body = (env := body_of(settings)).unwrapped
     if isinstance(body, MujocoFamily) or mujoco_data(env) is not None:
         require_graphics()  # before the work of adapting
     if isinstance(body, MujocoFamily):
@@ -80,4 +84,4 @@ def make_scene(settings: Settings, size: int) -> Scene:
         return Scene(env, size)
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise UserError(f"{env_name(env)} cannot be filmed: it has no render_mode='rgb_array'")
-    return Scene(make_env(name, arguments | {"render_mode": "rgb_array"}, wrappers, rules), size)
+    return Scene(body_of(settings, render_mode="rgb_array"), size)

@@ -7,17 +7,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from meta_rl.data.env_facts import has_tasks
-from meta_rl.data.episodes import Ending
 from meta_rl.data.tasks import task_name, task_numbers
 from meta_rl.nets.actor import Actor
 from meta_rl.reports.digits import shown
+from meta_rl.reports.playing import Player
 from meta_rl.reports.scenes import Scene, make_scene
 from meta_rl.runs.run import Run
 from meta_rl.runs.testing import Plan, steps_are_episodes
 from meta_rl.scripting.agent import Agent
-from meta_rl.sim.batches import inner_env, layers
-from meta_rl.sim.looped.looping import OneCopy
 from meta_rl.sim.mujoco.models import quiet_mujoco
 from meta_rl.util.errors import UserError, import_extra
 from meta_rl.util.files import atomic
@@ -80,30 +77,16 @@ def _take(
     run: Run, scene: Scene, task: Any, actor: Actor, horizon: int, every: int, deterministic: bool
 ) -> tuple[list[Any], list[float]]:
     """One episode: the scene's notes, and the return so far at each. Every take starts alike."""
-    trainer, env = run.trainer, inner_env(scene.env)
-    for wrapper in layers(trainer.env)[0]:
-        env = wrapper.around(env)
-    if has_tasks(env):
-        env.get_wrapper_attr("set_task")(task)
+    trainer = run.trainer
     policy = trainer.policy.copy(rng=stream(trainer.sampler.seed, "video"))
-    agent = Agent(policy, trainer.env, deterministic)
-    agent.actor, total, reward = actor, 0.0, 0.0
-    one = OneCopy(env)
+    player = Player(Agent(policy, trainer.env, deterministic), scene.env)
+    player.set_task(task)
+    player.agent.actor, notes, earned = actor, [], []
     with seeded_globals(0), quiet_mujoco():
-        observation = one.reset(seed=0)
-        notes, earned = [scene.capture(observation)], [total]
-        for t in range(1, horizon + 1):
-            observation, paid, ending, _ = one.step(agent(observation, reward))
-            if ending == Ending.DIVERGED:  # the body is no longer where the episode left it
-                break
-            reward = float(paid)
-            total += reward
-            over = ending or t == horizon
+        for t, (total, over) in enumerate(player.episode(0, horizon)):
             if over or t % every == 0:
-                notes.append(scene.capture(observation))
+                notes.append(scene.capture())
                 earned.append(total)
-            if over:
-                break
     return notes, earned
 
 

@@ -10,6 +10,7 @@ from meta_rl.data.env_facts import Env
 from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.data.layouts import MAX_BYTES
 from meta_rl.rollout.sampler import MAMLSampler
+from meta_rl.sim.history import past_size
 from meta_rl.sim.wrappers import env_actions
 from meta_rl.util.errors import UserError
 
@@ -47,11 +48,14 @@ def record(
 def _arrays(episodes: Episodes, env: Env) -> Arrays:
     terminals, timeouts = np.zeros((2, len(episodes.rewards)), bool)
     terminals[episodes.last_steps], timeouts[episodes.last_steps] = episodes.fell, ~episodes.fell
+    observations, lasts = (
+        each[:, past_size(env) :] for each in (episodes.observations, episodes.last_observations)
+    )
     return {
-        "observations": episodes.observations,
+        "observations": observations,
         "actions": env_actions(env, episodes.actions),
         "rewards": episodes.env_rewards,
         "terminals": terminals,
         "timeouts": timeouts,
-        "next_observations": episodes.shifted(episodes.observations, episodes.last_observations),
+        "next_observations": episodes.shifted(observations, lasts),
     }

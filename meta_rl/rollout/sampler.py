@@ -26,9 +26,9 @@ from meta_rl.rollout import divergence
 from meta_rl.rollout.collector import EXEC_TIMES, Collector
 from meta_rl.rollout.schedules import FixedSteps, Schedule, Trials
 from meta_rl.rollout.tasks import TaskSource
-from meta_rl.sim.batches import check_runnable, diagnose, make_batch
-from meta_rl.sim.family import Family
+from meta_rl.sim.batches import check_horizon, check_runnable, diagnose, make_batch
 from meta_rl.sim.protocol import EnvBatch
+from meta_rl.sim.shown import task_timelines
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, agreed, checked
@@ -60,7 +60,8 @@ class MAMLSampler:
         parallel: Whether an env that is not batched runs in worker processes. It does not change
             the result.
         steps_per_env: The steps that each copy takes in a batch, starting a new episode when one
-            ends and carrying an open one over. None takes whole episodes.
+            ends and carrying an open one over, with its task and the policy's memory. None takes
+            whole episodes.
         train_tasks: Train on a fixed pool of this many tasks. None draws new ones each iteration,
             or takes all of the env's own training set.
         trial_episodes: How many episodes of one task a policy with [memory](methods/rl2.md) plays
@@ -68,6 +69,7 @@ class MAMLSampler:
     """
 
     _source: TaskSource | None = None
+    labels: Sequence[str] = ()  # the entries of the task that a method learns from
     shared_lowest_reward: Callable[[], float] | None = None  # a test's, in place of its own
 
     @checked
@@ -81,7 +83,7 @@ class MAMLSampler:
         envs_per_task: Annotated[Count | None, Role.PLAY, Role.RESUME] = None,
         parallel: Annotated[bool, Role.PLAY, Role.RESUME] = False,
         *,
-        steps_per_env: Annotated[Count | None, Only(lambda _, env: not has_tasks(env))] = None,
+        steps_per_env: Count | None = None,
         train_tasks: Annotated[PoolSize | None, Only(lambda _, env: has_tasks(env))] = None,
         trial_episodes: Annotated[Count, Role.START] = 1,  # since it names the log's columns
     ) -> None:
@@ -89,21 +91,12 @@ class MAMLSampler:
             meta_batch_size == 1 and (envs_per_task or rollouts_per_meta_task) == 1
         )
         check_runnable(env, together=not alone)
-        if steps_per_env and has_tasks(env):
-            raise UserError(
-                f"{env_name(env)} gets new tasks each iteration, so it needs whole episodes: "
-                "set steps_per_env=null"
-            )
         if steps_per_env and (envs_per_task or rollouts_per_meta_task) < rollouts_per_meta_task:
             raise UserError("with steps_per_env all slots run at once: leave envs_per_task out")
         if train_tasks and not has_tasks(env):
             raise UserError(f"train_tasks needs tasks, and {env_name(env)} has none")
         if trial_episodes > 1 and not as_actor(policy).state_size:
             raise UserError("trial_episodes needs a policy with memory")
-        if steps_per_env and as_actor(policy).state_size:
-            raise UserError(
-                "a policy with memory learns from whole episodes: set steps_per_env=null"
-            )
         self.train_tasks, self.trial_episodes = train_tasks, trial_episodes
         self.steps_per_env, self.deterministic = steps_per_env, False
         self.carry: Arrays | None = None  # the open episodes, between batches
@@ -141,8 +134,12 @@ class MAMLSampler:
     @property
     def schedule(self) -> Schedule:
         if self.steps_per_env:
-            return FixedSteps(self.steps_per_env)
+            tasks = self._tasks_of_slots() if self.tasks and has_tasks(self.env) else None
+            return FixedSteps(self.steps_per_env, self.trial_episodes, tasks, self.itr)
         return Trials(self.max_path_length, self.envs_per_task, self.trial_episodes)
+
+    def _tasks_of_slots(self) -> np.ndarray:
+        return np.fromiter(self.tasks or (), object).repeat(self.rollouts_per_meta_task)
 
     def join(self, env: Env, algo: Any, processor: Any) -> None:
         """Settles what a trainer's parts must agree on."""
@@ -162,8 +159,7 @@ class MAMLSampler:
         self.check_size()
 
     def check_size(self) -> None:
-        if isinstance(family := self.env.unwrapped, Family):
-            family.check_horizon(self.max_path_length)
+        check_horizon(self.env, self.max_path_length)
         slots = self.num_tasks * self.rollouts_per_meta_task
         remembered = (actor := as_actor(self.policy)).state_size
         if remembered and self.schedule.steps > MAX_TRIAL_STEPS:
@@ -177,7 +173,7 @@ class MAMLSampler:
         values = slots * self.schedule.steps * (per_step + min(remembered, 256)) + adapted
         episodes = slots * self.trial_episodes
         if episodes > MAX_EPISODES or values > MAX_VALUES:
-            steps = self.schedule.steps // self.trial_episodes
+            steps = self.steps_per_env or self.max_path_length
             raise UserError(
                 f"a batch of {episodes:,} episodes × {steps:,} steps is too large: "
                 f"the limits are {MAX_EPISODES:,} episodes and {MAX_VALUES:,} stored numbers"
@@ -222,8 +218,10 @@ class MAMLSampler:
         """
         if len(tasks) != self.num_tasks:
             raise UserError(f"expected {self.num_tasks} tasks, got {len(tasks)}")
+        running = self.tasks is not None and self.carry is not None
         self.tasks, self.itr, self.batches = list(tasks), self.itr + 1 if itr is None else itr, 0
-        self.envs.set_tasks(self.tasks)
+        if not running:  # or else each copy takes its task when its trial is over
+            self.envs.set_tasks(self.tasks)
 
     def obtain_samples(self, log: bool = False, log_prefix: str = "") -> Episodes:
         """One batch of `Episodes` on the present tasks, with the policy as it has adapted.
@@ -255,16 +253,27 @@ class MAMLSampler:
                 *sizes,
                 self.deterministic,
                 lambda: self.lowest_reward,
+                self._timelines if self.labels else None,
+                self.purpose == "train",
             )
+            if not self.steps_per_env:
+                collector.label(np.arange(collector.size), list(self._tasks_of_slots()))
             self.carry = schedule.play(collector, self.carry)
-            episodes = collector.episodes(self.reward_scale, self.trial_episodes)
+            episodes = collector.episodes(
+                self.reward_scale, self.trial_episodes, not self.steps_per_env
+            )
         seconds = {name: Moments.of(np.array([value])) for name, value in collector.seconds.items()}
         self.figures = self.describe(episodes) | seconds
         return episodes
 
-    def describe(self, episodes: Episodes) -> logger.Figures:
-        """Our figures and the env's, for the latest batch or a part of it."""
-        ours = episode_figures(episodes) | self.schedule.figures(self.carry)
+    def _timelines(self, tasks: Sequence[Any]) -> np.ndarray:
+        return task_timelines(self.env, tasks, self.labels)
+
+    def describe(self, episodes: Episodes, k: int | None = None) -> logger.Figures:
+        """Our figures and the env's for the latest batch, or for episode k of each of its trials."""
+        if k is not None and not self.steps_per_env:
+            episodes = episodes.episode_of_each_trial(k)
+        ours = episode_figures(episodes) | self.schedule.figures(self.carry, k or 0)
         users = diagnose(self.env, episodes, whole=not self.steps_per_env)
         if "success" in ours:  # the schedule's is over whole episodes
             users.pop("success", None)
@@ -289,7 +298,7 @@ class MAMLSampler:
         """A sampler of single episodes and a copy of the policy, on streams that training lacks."""
         other = self.share(0, count or self.num_tasks, policy or self.policy)
         other.purpose, other.itr, other.steps_per_env = purpose, -1, None
-        other.trial_episodes = 1
+        other.trial_episodes, other.labels = 1, ()
         return other
 
     def close(self) -> None:

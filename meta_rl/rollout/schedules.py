@@ -21,8 +21,8 @@ class Schedule(Protocol):
     def play(self, collector: Collector, carry: Arrays | None) -> Arrays | None:
         """Fills the collector, and returns the next carry."""
 
-    def figures(self, carry: Any) -> Figures:
-        """What to log about the batch, beyond what its episodes alone show."""
+    def figures(self, carry: Any, episode: int) -> Figures:
+        """What to log about that episode of each trial, beyond what the batch alone shows."""
 
 
 @dataclass(frozen=True)
@@ -67,31 +67,32 @@ class Trials:
             if len(again := ended[played[ended] < self.episodes]):
                 collector.reset(again, sims[again], starts[again, played[again]])
 
-    def figures(self, carry: Any) -> Figures:
+    def figures(self, carry: Any, episode: int) -> Figures:
         return {}
 
 
 @dataclass(frozen=True)
 class FixedSteps:
-    """Every slot takes `steps` steps, begins a new episode when one ends, and carries the last."""
+    """Every slot takes `steps` steps, begins a new episode when one ends, and carries the last.
+
+    After a trial of `episodes`, the actor forgets, and the slot takes its task of this iteration.
+
+    Args:
+        steps: Those of each slot in a batch.
+        episodes: Those of a trial.
+        tasks: This iteration's, one for each slot. None if the env has none.
+        itr: The iteration's number, by which a carried task can be drawn again.
+    """
 
     steps: int
+    episodes: int = 1
+    tasks: np.ndarray | None = None
+    itr: int = 0
 
     def play(self, collector: Collector, carry: Arrays | None) -> Arrays:
-        starts = collector.draw_starts(self.steps + 1)
-        slots, envs = np.arange(collector.size), collector.envs
-        collector.begin_trials()
-        if carry is None or "envs" in carry:  # otherwise the envs have simply been left running
-            collector.reset(slots, slots, starts[:, 0])
-        earned = collector.earned
-        returns, lengths = np.zeros((2, len(slots)))  # of each slot's latest whole episode
-        if carry is not None:
-            collector.observations[:], collector.times[:] = carry["observations"], carry["times"]
-            earned[:], returns[:], lengths[:] = carry["earned"], carry["returns"], carry["lengths"]
-            if "envs" in carry:
-                envs.set_state(carry["envs"])
-        successes = np.zeros((len(slots), 2), bool)  # in the open episode, and the last whole one
-        successes |= carry.get("successes", False) if carry else False
+        starts, slots = collector.draw_starts(self.steps + 1), np.arange(collector.size)
+        own = self._take_up(collector, carry, starts[:, 0])
+        successes = own.pop("successes", np.zeros((len(slots), 2), bool))  # open, and last whole
         judged = "successes" in (carry or {})
         for t in range(self.steps):
             ended = slots[collector.step(t, slots, slots)]
@@ -99,23 +100,56 @@ class FixedSteps:
                 successes[:, 0], judged = successes[:, 0] | success, True
             if len(ended):
                 successes[ended, 1], successes[ended, 0] = successes[ended, 0], False
-                returns[ended], lengths[ended] = earned[ended], collector.times[ended]
+                self._go_on(collector, own, ended)
                 collector.reset(ended, ended, starts[ended, t + 1])
-        carry = {"observations": collector.observations, "times": collector.times}
-        carry |= {"earned": earned, "returns": returns, "lengths": lengths}
-        carry |= {"successes": successes} if judged else {}
-        state = envs.get_state()
-        return carry if state is None else carry | {"envs": state}
+        state = collector.envs.get_state()
+        own |= {"successes": successes} if judged else {}
+        return own | collector.open_episodes() | ({} if state is None else {"envs": state})
 
-    def figures(self, carry: Any) -> Figures:
+    def _take_up(self, collector: Collector, carry: Arrays | None, starts: np.ndarray) -> Arrays:
+        """Puts the envs and the collector where the carry left them, and returns the rest of it."""
+        slots, size = np.arange(collector.size), collector.size
+        own = {name: np.zeros((size, self.episodes)) for name in ("returns", "lengths")}
+        if self.tasks is not None:
+            own |= {"tasks": self.tasks.copy(), "drawn_in": np.full(size, self.itr)}
+        for name, values in (carry or {}).items():
+            if name in (*own, "successes"):
+                own[name] = values.reshape(own.get(name, values).shape).copy()
+        collector.begin_trials()
+        if carry is None or "envs" in carry:  # otherwise the envs have simply been left running
+            if self.tasks is not None:
+                collector.envs.retask(slots, list(own["tasks"]))
+            collector.reset(slots, slots, starts)
+        if self.tasks is not None:
+            collector.label(slots, list(own["tasks"]))
+        if carry is not None:
+            collector.take_up(carry)
+            if "envs" in carry:
+                collector.envs.set_state(carry["envs"])
+        return own
+
+    def _go_on(self, collector: Collector, own: Arrays, ended: np.ndarray) -> None:
+        """Notes the episodes that have ended, and begins new trials where they were the last."""
+        number = collector.numbers[ended]
+        own["returns"][ended, number] = collector.earned[ended]
+        own["lengths"][ended, number] = collector.times[ended]
+        collector.numbers[ended] += 1
+        if len(over := ended[number + 1 == self.episodes]):
+            collector.forget(over)
+            if self.tasks is not None:
+                own["tasks"][over], own["drawn_in"][over] = self.tasks[over], self.itr
+                collector.envs.retask(over, list(self.tasks[over]))
+                collector.label(over, list(self.tasks[over]))
+
+    def figures(self, carry: Any, episode: int) -> Figures:
         """Those of each slot's latest whole episode, since a batch may see none of them end."""
-        whole = carry["lengths"] > 0
+        returns, lengths = carry["returns"][:, episode], carry["lengths"][:, episode]
         figures = {
-            "{}Return": Moments.of(carry["returns"][whole]),
-            "AveragePathLength": Moments.of(carry["lengths"][whole]),
+            "{}Return": Moments.of(returns[lengths > 0]),
+            "AveragePathLength": Moments.of(lengths[lengths > 0]),
         }
         if "successes" in carry:
-            figures["success"] = Moments.of(carry["successes"][whole, 1])
+            figures["success"] = Moments.of(carry["successes"][lengths > 0, 1])
         return figures
 
 

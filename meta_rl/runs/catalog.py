@@ -12,6 +12,7 @@ from meta_rl.methods.maml.promp import PPOMAML
 from meta_rl.methods.method import Adapting, LearnedReward, Method
 from meta_rl.methods.pearl import PEARL
 from meta_rl.methods.rl2 import RL2
+from meta_rl.methods.rma import RMA
 from meta_rl.methods.sac.method import SAC
 from meta_rl.methods.valor.method import VALOR
 from meta_rl.methods.varibad import VariBAD
@@ -58,6 +59,7 @@ ALGORITHMS: dict[str, tuple[type[Method], Values]] = {
     "rl2": (RL2, {}),
     "varibad": (VariBAD, {}),
     "identify": (Identify, {}),
+    "rma": (RMA, {}),
     "sac": (SAC, {}),
     "pearl": (PEARL, {}),
 }
@@ -77,6 +79,7 @@ class RunKeys(Keys):
         physics: [`fast`](reference/performance.md#fast-physics) changes the integrator of RK4
             bodies.
         observe_task: Whether the policy is [shown its task](how-to/compare.md#the-baselines).
+        history: The policy sees its [last N](methods/rma.md#a-history) observations and actions.
         algo: The method: a [name](which-method.md) or `module:Class`.
         method: What a single-task `algo` [learns from](methods/gail.md), in place of the env's
             reward.
@@ -111,6 +114,7 @@ class RunKeys(Keys):
     randomize: Annotated[Entries | None, Role.ENV] = None
     physics: Annotated[Literal["published", "fast"], Role.ENV] = "published"
     observe_task: bool = False
+    history: Annotated[Count | None, Role.START] = None
     algo: Annotated[str, Role.CODE] = "promp"
     method: str | None = None
     lookahead: Positive | None = None

@@ -19,6 +19,8 @@ from meta_rl.runs.migrations import migrated, settings_of_format_1, since_format
 from meta_rl.util.keys import Role, Values, keys_with
 
 RECORD = "trained.json"
+SLOT_KEYS = "meta_batch_size", "rollouts_per_meta_task", "max_path_length", "steps_per_env", "task"
+SLOT_KEYS += ("train_tasks",)
 RESUME_KEYS = set(catalog.having(Role.RESUME))
 
 
@@ -81,6 +83,8 @@ def restored(given: Config, path: Path, build: Callable[[Config], Experiment]) -
         experiment = build(dataclasses.replace(given, values=given.values | kept))
     trainer = experiment.trainer
     checkpoint.restore(path, trainer, saved)
+    if then.keys() & {*catalog.having(Role.ENV), *SLOT_KEYS}:
+        trainer.carry = None  # the open episodes were those of another env, or of other copies
     trainer.algo.follow_edits(then, sorted(then.keys() & catalog.having(Role.ENV)))
     for key, value in sorted(then.items()):
         if key in fixed:

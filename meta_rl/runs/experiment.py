@@ -16,7 +16,7 @@ from meta_rl.runs.config import Config
 from meta_rl.runs.envs import make_env, speed_up
 from meta_rl.runs.settings import resolve, run_keys, to_json
 from meta_rl.scripting.trainer import Trainer
-from meta_rl.sim.batches import inner_env, layers
+from meta_rl.sim.batches import inner_env, layers, privileged_size
 from meta_rl.sim.probes import Probe
 from meta_rl.sim.shown import WithTask
 from meta_rl.util import logger
@@ -107,6 +107,9 @@ class Experiment:
             check_installed()
             if self.config.origin and "ray_address" not in self.config.typed:
                 trust.check_address(self.trainer.ray_address, self.config.origin)
+        wanted, given = self.settings.get("privileged_size"), privileged_size(self.trainer.env)
+        if wanted and wanted != given:
+            raise UserError(f"privileged_size={wanted}, but the env gives {given} such numbers")
         self.trainer.algo.check_room()
         self.trainer.algo.check_env(self.trainer.env)
 

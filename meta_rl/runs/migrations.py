@@ -23,7 +23,7 @@ from meta_rl.sim.batches import inner_env
 from meta_rl.sim.looped.task_styles import DrawnTasks, NumberedTasks
 from meta_rl.sim.mujoco.physics import MujocoFamily, RandomPhysics
 from meta_rl.sim.mujoco.servos import BIAS, GAIN
-from meta_rl.sim.randomize.effects import INERTIAL
+from meta_rl.sim.randomize.trying import INERTIAL
 from meta_rl.util.checks import listed
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Values
@@ -42,6 +42,7 @@ FAULTY_ANT = re.compile(r"(meta_rl/|meta_rl\.envs[\w.]*:)?AntRandLegEnv(-v0)?")
 AS_BEFORE = {
     "context_size": 0,
     "fisher_share": 1,
+    "forgetting": 0,
     "conditioning": "concatenate",
     "sees_reward": True,
 }
@@ -66,6 +67,8 @@ def migrated(stored: Values) -> tuple[Values, list[str]]:
         return values, []
     if FAULTY_ANT.fullmatch(str(values.get("env"))):  # which always held a leg out
         values["env_args"] = {"test_legs": [3]} | (values.get("env_args") or {})
+    if "num_inner_grad_steps" in values and values.get("steps_per_env", 1) is None:
+        del values["steps_per_env"]
     if version == 4:
         return values, []
     for key, value in values.items():

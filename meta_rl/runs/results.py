@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from meta_rl.data.changes import Change
 from meta_rl.data.episodes import Arrays
 from meta_rl.data.estimates import Estimates
 from meta_rl.data.tasks import as_json, task_name
@@ -25,6 +26,8 @@ FILES = (
     "adaptation.csv",
     "adaptation.png",
     "by_name.csv",
+    "change.csv",
+    "change.png",
     "estimates.csv",
     "estimates.png",
     "tasks.json",
@@ -42,12 +45,14 @@ class Results:
         settings: All that it depended on. The first release's tests have none.
         tasks: The tasks, where they are known.
         estimates: What the policy took them to be, if it says. They are written, and not read back.
+        change: What happened around a change of the task, if any. Nor is that read back.
     """
 
     table: Arrays
     settings: Values
     tasks: list[Any] | None = None
     estimates: Estimates | None = None
+    change: Change | None = None
 
     @property
     def returns(self) -> np.ndarray:
@@ -98,6 +103,8 @@ class Results:
             write_csv(folder / "by_name.csv", means)
         if self.estimates:
             write_csv(folder / "estimates.csv", list(self.estimates.rows()))
+        if self.change:
+            write_csv(folder / "change.csv", list(self.change.rows()))
         with contextlib.suppress(TypeError):
             if self.tasks is not None:
                 lines = ",\n".join(json.dumps(as_json(task)) for task in self.tasks)

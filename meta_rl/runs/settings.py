@@ -20,6 +20,7 @@ from meta_rl.runs.defaults import with_defaults
 from meta_rl.scripting.trainer import Trainer
 from meta_rl.sim.batches import batched_family
 from meta_rl.sim.family import Family
+from meta_rl.sim.history import History
 from meta_rl.sim.shown import WithTask
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.util.errors import UserError, unknown
@@ -80,6 +81,7 @@ def resolve(config: Config, keys: catalog.RunKeys, env: Env) -> Resolved:
     )
     if keys.physics == "fast" and not getattr(env.unwrapped, "fast_physics", False):
         del settings["physics"]
+    env = History(env, keys.history) if keys.history else env
     env = WithTask(env) if keys.observe_task else env
     if reward.wrapper:
         settings |= (own := taken(keys_of(reward.wrapper), values))

@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from meta_rl.data.changes import Change
 from meta_rl.data.env_facts import env_name, has_tasks
 from meta_rl.data.episodes import Arrays, concatenate
 from meta_rl.data.estimates import Estimates
@@ -28,9 +29,10 @@ from meta_rl.runs.config import read_data
 from meta_rl.runs.experiment import Experiment
 from meta_rl.runs.results import MAX_TASK_BYTES, Results
 from meta_rl.scripting.trainer import Trainer
-from meta_rl.sim.batches import inner_env
+from meta_rl.sim.batches import changes_in_episodes, inner_env
 from meta_rl.sim.protocol import draw_tasks
 from meta_rl.sim.randomize.randomized import meaning_of_draws
+from meta_rl.sim.shown import entry_names, task_timelines
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, Natural, Rates
 from meta_rl.util.errors import UserError, unknown
@@ -132,6 +134,7 @@ class Test:
         self.sampler, self.runtime = seeded_for_tests(self.experiment)
         self.steps = plan.rounds(self.experiment, self.changed)
         self.estimates: Estimates | None = None  # of the first tasks that have been scored
+        self.change: Change | None = None  # likewise
         self.has_tasks = has_tasks(inner_env(self.trainer.env))
         if not has_tasks(self.trainer.env) and (plan.given is not None or plan.split == "train"):
             raise UserError(f"{env_name(self.trainer.env)} has no tasks to choose from")
@@ -245,6 +248,9 @@ class Test:
                 rounds = {k: s.episodes for k, s in enumerate(scores) if s.episodes is not None}
                 if not first and self._reads_training_tasks:
                     self.estimates = method.estimates(self.trainer.env, tasks, rounds)
+                if not first and changes_in_episodes(env := self.trainer.env):
+                    timelines = task_timelines(env, tasks, names := entry_names(env))
+                    self.change = Change.of(names, timelines, rounds, self.estimates)
             blocks.append([score.by_task for score in scores])
         sizes = [len(block[0]["return"]) for block in blocks]
         return [concatenate(step, sizes) for step in zip(*blocks, strict=True)], scores[-1].actor
@@ -270,7 +276,7 @@ class Test:
             )
         known = self.tasks if has_tasks(self.trainer.env) else None
         found = {"tasks_in_training": seen, "task_set": _tasks_checksum(self.tasks)}
-        return Results(table, settings | found, known, self.estimates)
+        return Results(table, settings | found, known, self.estimates, self.change)
 
     def _count_seen(self) -> int | None:
         """None if training's tasks cannot be drawn again."""

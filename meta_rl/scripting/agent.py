@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env, played_space
 from meta_rl.data.spaces import checked_observation, own_actions
 from meta_rl.nets.actor import Actor, TimeStep
 from meta_rl.nets.policy import Policy
-from meta_rl.scripting.exported import ExportedPolicy
+from meta_rl.nets.stateful import StatefulPolicy
+from meta_rl.scripting.exported import ExportedMemory, ExportedPolicy
 from meta_rl.scripting.replayed import as_sampled
 from meta_rl.scripting.trainer import Trainer
+from meta_rl.sim.history import history_of, present_space
 from meta_rl.sim.wrappers import env_actions
 from meta_rl.util.checks import NonNegative, Real, convert
 from meta_rl.util.errors import UserError
@@ -48,6 +49,7 @@ class Agent:
         """Begins a new trial: a policy with memory forgets all that it has been called with."""
         self._state: Any = None
         self._actions: np.ndarray | None = None
+        self._pairs: Any = None  # with `history`: those that the last action was chosen on
         self._episodes = 0  # that have ended in this trial
 
     def __call__(self, observation: Any, reward: float | None = None, done: bool = False) -> Any:
@@ -60,9 +62,18 @@ class Agent:
             reward: What the last action earned. The first call after `reset` needs none, and
                 with `sees_reward=false` no call does.
             done: Whether that action ended an episode, by a fall or by the time limit. After the
-                last episode of a trial the agent forgets, as it did in training.
+                last episode of a trial the agent forgets, as it did in training. A `history`
+                begins anew with each episode.
         """
-        actor, flat = self.actor, checked_observation(self.env.observation_space, observation)
+        actor, flat = self.actor, checked_observation(present_space(self.env), observation)
+        pairs = None
+        if history := history_of(self.env):
+            now, shown = np.split(flat[None], [history.obs_dim], 1)
+            if self._actions is None or done:
+                pairs = history.begun(now)
+            else:
+                pairs = history.moved(self._pairs, env_actions(self.env, self._actions[0]), now)
+            flat = np.append(pairs, shown)
         state, last, earned = self._state, self._actions, 0.0
         episodes = self._episodes + bool(done)
         reads_reward = actor.state_size and self.policy.sees_reward
@@ -81,6 +92,7 @@ class Agent:
         if any(np.isnan(values).any() for values in (actions, *infos.values())):
             raise UserError("the observation or the reward is too large to act on")
         self._state, self._actions, self._episodes = state, actions, episodes
+        self._pairs = pairs
         return own_actions(played_space(self.env), env_actions(self.env, actions[0]))[0]
 
     @property
@@ -124,15 +136,16 @@ class Agent:
         adapted.actor, adapted.trial_episodes = actor, left
         return adapted
 
-    def to_torch(self) -> nn.Module:
+    def to_torch(self) -> ExportedPolicy:
         """A module from raw observations [n, ...] to the env's most likely actions [n, ...].
 
         The normaliser, the scale of the actions and their clipping are inside, and in its
         `state_dict`. Observations of a Dict or a Tuple are given as a dict or a tuple of tensors.
-        `torch.export` accepts it.
+        `torch.export` accepts it. With a memory or a `history`, it is called as
+        `module(observation, state, done, reward)`, and gives the action and the next state.
         """
-        if self.actor.state_size:
-            raise UserError("an agent with memory needs more than an observation: call the agent")
-        if type(self.policy).act is not Policy.act:
+        if type(self.policy).act not in (Policy.act, StatefulPolicy.act):
             raise UserError("this policy has an act of its own, which is no torch: call the agent")
+        if self.actor.state_size or history_of(self.env):
+            return ExportedMemory(self.policy, self.env, self.actor, self.trial_episodes).eval()
         return ExportedPolicy(self.policy, self.env).eval()

@@ -15,6 +15,7 @@ from meta_rl.data.layouts import wanted_names
 from meta_rl.data.spaces import (
     Space,
     action_indices,
+    action_values,
     bounds,
     flat_actions,
     flatten,
@@ -23,6 +24,7 @@ from meta_rl.data.spaces import (
 )
 from meta_rl.nets.policy import Policy
 from meta_rl.rollout.sampler import MAMLSampler
+from meta_rl.sim.history import history_of, present_space
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.util.errors import UserError
 from meta_rl.util.seeding import stream
@@ -62,7 +64,7 @@ def as_sampled(
 
 
 def _split(dataset: Dataset, env: Env) -> list[dict[str, Any]]:
-    fitted = dataset.fitted_to(env)
+    fitted = dataset.fitted_to(history.env if (history := history_of(env)) else env)
     firsts = np.flatnonzero(np.diff(dataset.episode_ids)) + 1
     return [
         {
@@ -97,6 +99,10 @@ def _path(episode: Mapping[str, Any], policy: Policy, sampler: MAMLSampler) -> P
     for key, values in zip(KEYS, (seen, actions, rewards), strict=True):
         if not np.isfinite(values).all():
             raise ValueError(f"its {key} hold NaN or infinity")
+    if history := history_of(env):
+        seen = history.of_episode(
+            seen, actions if not policy.discrete else action_values(played_space(env), actions)
+        )
     shape, dtype = policy.observation_form(env.observation_space)
     seen = seen.astype(dtype).reshape(-1, *shape)
     fell = not policy.state_size and _fell(episode, steps, sampler)  # a memory is not told
@@ -126,7 +132,7 @@ def _fell(episode: Mapping[str, Any], steps: int, sampler: MAMLSampler) -> bool:
 
 def _observations(values: Any, env: Env) -> np.ndarray:
     """[n, obs], from the env's own, from an array for each part of a Dict, or from flat rows."""
-    space = env.observation_space
+    space = present_space(env)
     if isinstance(values, Mapping):
         return flatten_rows(space, values)
     if (

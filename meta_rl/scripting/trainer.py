@@ -250,6 +250,7 @@ class Trainer:
         logger.logkvs({"Itr": self.itr, "n_timesteps": None})
         with self.runtime.active("train", self.itr), serial_kernels():
             tasks = self.sampler.draw_tasks(self.itr, self.task)
+            self._redraw_carried_tasks()
             workers.map(Worker.begin, self.policy.state_dict(), tasks, self.itr, self.carry)
             workers.env_steps = 0
             figures = self.algo.iterate(workers, self.progress) or {}
@@ -263,6 +264,16 @@ class Trainer:
         self.itr += 1
         logger.log_figures(figures)
         logger.logkvs({"n_timesteps": self.n_timesteps, "Time": self.elapsed, "ItrTime": seconds})
+
+    def _redraw_carried_tasks(self) -> None:
+        """A task may be any object, so a checkpoint notes only the iteration that drew it."""
+        if (carry := self.carry) and "drawn_in" in carry and "tasks" not in carry:
+            drawn = {
+                k: self.sampler.draw_tasks(k, self.task) for k in set(carry["drawn_in"].tolist())
+            }
+            each = self.sampler.rollouts_per_meta_task
+            tasks = (drawn[k][slot // each] for slot, k in enumerate(carry["drawn_in"]))
+            self.carry = carry | {"tasks": np.fromiter(tasks, object)}
 
     def save(self) -> None:
         """Writes a snapshot and a checkpoint, if the log has a folder."""
@@ -287,7 +298,7 @@ class Trainer:
             "policy": self.policy.state_dict() | {"inner_rule": None},  # the method restores it
             "algo": self.algo.state_dict(),
             "processor": self.processor and self.processor.state_dict(),
-            "carry": self.carry,
+            "carry": self.carry and {k: v for k, v in self.carry.items() if k != "tasks"},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

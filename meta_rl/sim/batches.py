@@ -12,7 +12,7 @@ import numpy as np
 from meta_rl.data.env_facts import Env, env_name, has_method, space_sizes
 from meta_rl.data.episodes import SUM, Arrays, Episodes, info_metrics
 from meta_rl.data.spaces import picture_shape
-from meta_rl.sim.family import Family
+from meta_rl.sim.family import Family, TaskFamily
 from meta_rl.sim.looped.copies import copier, same_first_episodes, unrepeatable, weight
 from meta_rl.sim.looped.looping import InTurns, LoopBatch, WorkerBatch
 from meta_rl.sim.looped.task_styles import unusable_tasks, with_our_task_methods
@@ -47,7 +47,8 @@ def batched_family(env: Env) -> Family | Randomized | None:
     env = family = inner_env(env)
     if type(env) is Randomized:
         family = env.env
-        if getattr(type(family), "batch", None) is not MujocoFamily.batch:
+        usual = MujocoFamily.batch, TaskFamily.batch
+        if getattr(type(family), "batch", None) not in usual:
             return None
     if not isinstance(family, Family):
         return None
@@ -62,6 +63,27 @@ def check_task(env: Env, task: Any) -> None:
     judge = inner if isinstance(inner, Randomized) else env.unwrapped
     if isinstance(judge, Family | Randomized):
         judge.check_task(task)
+
+
+def check_horizon(env: Env, steps: int) -> None:
+    """Refuses a time limit that the env cannot reach, or that comes before its effects."""
+    if isinstance(family := env.unwrapped, Family):
+        family.check_horizon(steps)
+    if isinstance(inner := inner_env(env), Randomized):
+        inner.entries.check_horizon(steps)
+
+
+def changes_in_episodes(env: Env) -> bool:
+    """Whether `randomize` has an entry with an `at_step`."""
+    return isinstance(inner := inner_env(env), Randomized) and bool(inner.entries.timed)
+
+
+def privileged_size(env: Env) -> int:
+    """How many numbers its batches' `privileged` gives."""
+    if not (family := batched_family(env)) or not (size := family.unwrapped.privileged_size):  # type: ignore[attr-defined]
+        return 0
+    drawn = family.entries.drawn if isinstance(family, Randomized) else []
+    return size + sum(len(each.labels) for each in drawn)
 
 
 def check_runnable(env: Env, together: bool = False) -> None:
@@ -160,11 +182,17 @@ class _Guarded(BatchAround):
         self.name, self.obs_dim = env_name(family), space_sizes(family)[0]
         super().__init__(family.batch(size, threads))
         self.size, self.picture = size, picture_shape(family.observation_space)
-        self.tasks: Sequence[Any] = []
+        self.tasks: list[Any] = []
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
-        self.tasks = tasks
+        self.tasks = list(tasks)
         self.batch.set_tasks(tasks)
+
+    def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
+        self.tasks = [self.tasks[k] for k in self._task_indices(np.arange(self.size))]
+        for i, task in zip(ids, tasks, strict=True):
+            self.tasks[i] = task
+        self.batch.retask(ids, tasks)
 
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         return self._flat(ids, self._call(self.batch.reset, ids, starts))

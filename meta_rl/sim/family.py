@@ -29,6 +29,7 @@ class Family(Portable, gymnasium.Env[Any, Any]):
     test_keys: Mapping[str, Any] = {}  # a benchmark's protocol, as config keys
     recorded_args: tuple[str, ...] = ()  # attributes that a run adds to its env_args
     spreads: tuple[str, ...] = ()  # diagnostics that are logged with their min, max and std too
+    privileged_size = 0  # of what its batches tell a critic
     sample_tasks: Callable[[int], Sequence[Any]]  # left undefined by an env without tasks
     _task: Any = None
     _task_is_given = True  # or else `reset` drew it, and its seed decides it
@@ -177,6 +178,12 @@ def _shapes(task: Any) -> Any:
         return "a ragged one"
 
 
+def _stacked(tasks: Sequence[Any]) -> Any:
+    if isinstance(tasks[0], Mapping):
+        return {key: np.array([task[key] for task in tasks]) for key in tasks[0]}
+    return np.array(tasks)
+
+
 class FamilyBatch(EnvBatch):
     """Keeps the tasks as arrays with a leading axis of copies."""
 
@@ -185,13 +192,18 @@ class FamilyBatch(EnvBatch):
         self.tasks: Any = {}
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
+        self.given = [task for task in self._checked(tasks) for _ in range(self.size // len(tasks))]
+        self.tasks = _stacked(self.given)
+
+    def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
+        for i, task in zip(ids, self._checked(tasks), strict=True):
+            self.given[i] = task
+        self.tasks = _stacked(self.given)  # anew, since these may need a wider dtype
+
+    def _checked(self, tasks: Sequence[Any]) -> Sequence[Any]:
         for task in tasks:
             self.family.check_task(task)
-        copies = self.size // len(tasks)
-        if isinstance(tasks[0], Mapping):
-            self.tasks = {key: np.repeat([t[key] for t in tasks], copies, 0) for key in tasks[0]}
-        else:
-            self.tasks = np.repeat(np.asarray(tasks), copies, 0)
+        return tasks
 
     def tasks_of(self, ids: np.ndarray) -> Any:
         if isinstance(self.tasks, dict):

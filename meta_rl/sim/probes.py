@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 
 from meta_rl.data.env_facts import Env
 from meta_rl.data.spaces import Space, action_values, bounds, choices
-from meta_rl.sim.batches import make_batch
+from meta_rl.sim.batches import changes_in_episodes, make_batch
 from meta_rl.sim.protocol import draw_tasks
 from meta_rl.util.seeding import stream
 
@@ -54,7 +54,7 @@ class Probe:
     @cached_property
     def tasks_change_motion(self) -> bool:
         """Whether the same actions lead to other observations in another task."""
-        return bool(self._by_other_tasks[0].any())
+        return changes_in_episodes(self.env) or bool(self._by_other_tasks[0].any())
 
     @property
     def tasks_change_rewards(self) -> bool:

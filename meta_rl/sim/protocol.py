@@ -40,6 +40,10 @@ class EnvBatch:
         """Gives each task to an equal run of copies."""
         raise NotImplementedError
 
+    def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
+        """After `set_tasks`, gives some copies a task each. The others' episodes go on."""
+        raise UserError("this env changes all of its copies' tasks at once: set steps_per_env=null")
+
     def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
         """[n, ...]: what `reset` needs to begin n episodes."""
         raise NotImplementedError
@@ -53,6 +57,10 @@ class EnvBatch:
 
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         raise NotImplementedError
+
+    def privileged(self, ids: np.ndarray) -> np.ndarray:
+        """[n, size]: what a critic may know of these copies, beside their latest observations."""
+        return np.zeros((len(ids), 0))
 
     def get_state(self) -> np.ndarray | None:
         """[copies, state]: all that the open episodes need to go on exactly, if it can be had."""
@@ -75,6 +83,9 @@ class BatchAround(EnvBatch):
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         self.batch.set_tasks(tasks)
 
+    def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
+        self.batch.retask(ids, tasks)
+
     def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return self.batch.draw_starts(rng, n)
 
@@ -87,6 +98,9 @@ class BatchAround(EnvBatch):
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         return self.batch.step(ids, actions, noise)
 
+    def privileged(self, ids: np.ndarray) -> np.ndarray:
+        return self.batch.privileged(ids)
+
     def get_state(self) -> np.ndarray | None:
         return self.batch.get_state()
 
@@ -95,6 +109,15 @@ class BatchAround(EnvBatch):
 
     def close(self) -> None:
         self.batch.close()
+
+
+def with_own_draws(inner: np.ndarray, rng: np.random.Generator, size: int) -> np.ndarray:
+    """[n, 1] records of an `env`'s draws and `size` of our `own`, which leave its stream alone."""
+    both = np.zeros(
+        (len(inner), 1), [("env", inner.dtype, inner.shape[1:]), ("own", float, (size,))]
+    )
+    both["env"][:, 0], both["own"][:, 0] = inner, rng.spawn(1)[0].random((len(inner), size))
+    return both
 
 
 def endings_of(terminated: Any, n: int) -> np.ndarray:

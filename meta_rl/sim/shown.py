@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks, space_sizes
-from meta_rl.data.tasks import number_names, task_numbers
+from meta_rl.data.tasks import in_force, number_names, task_numbers
 from meta_rl.sim.protocol import Step, draw_tasks
 from meta_rl.sim.transforms import Copies, Inner, Transform
 from meta_rl.util.errors import UserError, unknown
@@ -56,6 +56,20 @@ def task_entries(env: Env, tasks: Sequence[Any], names: Sequence[str]) -> np.nda
     return np.array(rows, float).reshape(-1, len(known))[:, [known.index(name) for name in names]]
 
 
+def task_timelines(env: Env, tasks: Sequence[Any], names: Sequence[str]) -> np.ndarray:
+    """[tasks, 3, names]: those numbers, what they are at first, and the step at which they change."""
+    final = task_entries(env, tasks, names)
+    if not names or _changes(env, tasks[0]) is None:
+        return np.stack([final, final, 0 * final], 1)
+    known = entry_names(env)
+    changes = np.array([_changes(env, task) for task in tasks])
+    return np.hstack([final[:, None], changes[..., [known.index(name) for name in names]]])
+
+
+def _changes(env: Env, task: Any) -> np.ndarray | None:
+    return env.get_wrapper_attr("task_changes")(task) if has_method(env, "task_changes") else None
+
+
 def varying_entries(env: Env) -> list[str]:
     """The names of those that differ among 256 tasks. None do, unless all tasks are alike."""
     if not 0 < len(names := entry_names(env)) <= MAX_TASK_NUMBERS:
@@ -85,16 +99,22 @@ class Showing(Transform):
             -np.inf, np.inf, (space_sizes(env)[0] + size,), np.float64
         )
 
+    def shown(self, copies: Copies) -> np.ndarray:
+        return copies.task
+
     def on_reset(self, observations: np.ndarray, copies: Copies) -> np.ndarray:
-        return np.hstack([observations, copies.task])
+        return np.hstack([observations, self.shown(copies)])
 
     def on_step(self, inner: Inner, actions: np.ndarray, copies: Copies) -> Step:
         step = inner(actions)
-        return step._replace(observations=np.hstack([step.observations, copies.task]))
+        copies.state[:] += 1
+        return step._replace(observations=np.hstack([step.observations, self.shown(copies)]))
 
 
 class WithTask(Portable, Showing):
     """`observe_task`: appends the task's own numbers, those of a dict by its sorted keys.
+
+    A number that changes during an episode is shown as it is now, and not as it will be.
 
     Args:
         env: An env whose tasks are numbers, arrays, or dicts of them. If it has a method
@@ -106,11 +126,21 @@ class WithTask(Portable, Showing):
             raise UserError(f"observe_task needs tasks, and {env_name(env)} has none")
         self.env = env
         self._size: int | None = None
-        self._size = len(self.code(draw_tasks(env, 1, stream(0))[0]))
+        self._size = len(self._numbers(example := draw_tasks(env, 1, stream(0))[0]))
+        self.state_size = int(_changes(env, example) is not None)  # the steps so far
         self._set: list[Any] = []  # the task, once one has been set through this wrapper
         super().__init__(env, self._size)
 
     def code(self, task: Any) -> np.ndarray:
+        changes = _changes(self.env, task)
+        return np.append(self._numbers(task), [] if changes is None else changes)
+
+    def shown(self, copies: Copies) -> np.ndarray:
+        if not self.state_size:
+            return copies.task
+        return in_force(copies.task.reshape(len(copies.task), 3, -1), copies.state[:, 0])
+
+    def _numbers(self, task: Any) -> np.ndarray:
         numbers = task_numbers(task_code(self.env, task))
         if numbers is None or not numbers.size or self._size not in (None, numbers.size):
             raise UserError(

@@ -11,7 +11,7 @@ from gymnasium.spaces import flatdim
 from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks
 from meta_rl.data.episodes import Ending
 from meta_rl.data.spaces import flat_actions, flatten, own_actions
-from meta_rl.sim.protocol import BatchAround, EnvBatch, Step
+from meta_rl.sim.protocol import BatchAround, EnvBatch, Step, with_own_draws
 from meta_rl.util.errors import EnvError, UserError
 from meta_rl.util.seeding import stream
 
@@ -137,20 +137,16 @@ class TransformedBatch(BatchAround):
         self.codes = np.repeat(codes, len(self.state) // len(tasks), 0)
         self.batch.set_tasks(tasks if has_tasks(self.transform.env) else [None] * len(tasks))
 
-    def _with_own(self, inner: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """[n, 1] records of the env's draws and ours. Ours leave its stream as it is."""
-        size = self.transform.noise_size
-        both = np.zeros(
-            (len(inner), 1), [("env", inner.dtype, inner.shape[1:]), ("own", float, (size,))]
-        )
-        both["env"][:, 0], both["own"][:, 0] = inner, rng.spawn(1)[0].random((len(inner), size))
-        return both
+    def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
+        self.codes[ids] = [self.transform.code(task) for task in tasks]
+        if has_tasks(self.transform.env):
+            self.batch.retask(ids, tasks)
 
     def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        return self._with_own(self.batch.draw_starts(rng, n), rng)
+        return with_own_draws(self.batch.draw_starts(rng, n), rng, self.transform.noise_size)
 
     def draw_noise(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        return self._with_own(self.batch.draw_noise(rng, n), rng)
+        return with_own_draws(self.batch.draw_noise(rng, n), rng, self.transform.noise_size)
 
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         copies = Copies(np.zeros_like(self.state[ids]), starts["own"][:, 0], self.codes[ids])

@@ -68,6 +68,15 @@ def _several(value: Any) -> Any:
     return [value] if isinstance(value, dict) else listed(value)
 
 
+def _pair(value: Any) -> Any:
+    """One number is a range with equal ends."""
+    return (
+        [*values, *values]
+        if isinstance(values := listed(value), list) and len(values) == 1
+        else values
+    )
+
+
 def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
     if pair[0] > pair[1]:
         raise ValueError("expected [LOW, HIGH]")
@@ -78,6 +87,7 @@ Range = Annotated[tuple[Real, Real], BeforeValidator(listed), AfterValidator(_or
 PositiveRange = Annotated[
     tuple[Positive, Positive], BeforeValidator(listed), AfterValidator(_ordered)
 ]
+StepRange = Annotated[tuple[Natural, Natural], BeforeValidator(_pair), AfterValidator(_ordered)]
 Entries = Annotated[list[Any], Field(max_length=1000), BeforeValidator(_several)]
 Wrappers = Annotated[list[str | dict[str, Any]], BeforeValidator(_several)]
 

@@ -33,7 +33,10 @@ class FromTask:
     That is the mean of a posterior whose prior is N(0, 1), so z estimates the standardised task.
     """
 
-    def __init__(self, causes: int, outcomes: int, sizes: Sequence[int], z_size: int) -> None:
+    def __init__(
+        self, causes: int, outcomes: int, sizes: Sequence[int], z_size: int, forgetting: float = 0
+    ) -> None:
+        self.forgetting = forgetting
         self.network = MLP((causes + outcomes + 1, *sizes, 2 * z_size), "relu")
         self.evidence_size = 2 * z_size
 
@@ -56,8 +59,8 @@ class FromTask:
         A likelihood would do worse: neighbouring steps are not independent, and it would answer
         that with precisions so small that z hardly moved.
         """
-        z = self.estimate(self.evidence(params, windows).flatten(1, 2).cumsum(1))
-        return (z - labels[:, None]).square().mean((1, 2))
+        z = self.estimate(_summed(self.evidence(params, windows).flatten(1, 2), self.forgetting))
+        return (z - labels.flatten(1, 2)).square().mean((1, 2))
 
 
 class FromDynamics:
@@ -66,7 +69,10 @@ class FromDynamics:
     So z = (I + Σ FᵀF)⁻¹ Σ Fᵀ(y − f₀), and no labels are needed.
     """
 
-    def __init__(self, causes: int, outcomes: int, sizes: Sequence[int], z_size: int) -> None:
+    def __init__(
+        self, causes: int, outcomes: int, sizes: Sequence[int], z_size: int, forgetting: float = 0
+    ) -> None:
+        self.forgetting = forgetting
         self.network = LinearInTask(causes, sizes, outcomes, z_size)
         self.z_size, self.evidence_size = z_size, z_size * (z_size + 1)
 
@@ -85,7 +91,8 @@ class FromDynamics:
         slope, curvature = sums.unflatten(-1, (self.z_size, -1)).tensor_split([1], -1)
         # A long trial's sum is rounded by more than the prior adds, so the ridge grows with it.
         ridge = torch.diag_embed(1 + 1e-4 * curvature.diagonal(0, -2, -1))
-        return -torch.linalg.solve(curvature + ridge, slope)[..., 0]
+        solve = eliminated if torch.compiler.is_exporting() else torch.linalg.solve
+        return -solve(curvature + ridge, slope)[..., 0]
 
     def errors(self, params: Tensor, windows: Steps, labels: Tensor) -> Tensor:
         """[trials]: after each step of one window, the model's squared error on one of the other's.
@@ -93,9 +100,26 @@ class FromDynamics:
         On steps from the same moment, z could do well by noting the model's own error there.
         """
         terms = self._terms(params, windows)
-        z = self.estimate(_products(terms).cumsum(2))
+        z = self.estimate(_summed(_products(terms), self.forgetting))
         return combined(terms, z.flip(1)).square().mean((1, 2, 3))
 
 
 def _products(terms: Tensor) -> Tensor:
     return (terms[..., 1:, :] @ terms.mT).flatten(-2)
+
+
+def _summed(evidence: Tensor, forgetting: float) -> Tensor:
+    """[..., steps, size]: after each step, the sum of what is still remembered."""
+    if not forgetting:
+        return evidence.cumsum(-2)
+    times = torch.arange(evidence.shape[-2]).to(evidence)
+    return ((1 - forgetting) ** (times[:, None] - times).abs()).tril() @ evidence
+
+
+def eliminated(matrix: Tensor, right: Tensor) -> Tensor:
+    """`torch.linalg.solve` for a positive definite matrix, in operations that ONNX has."""
+    table, size = torch.cat([matrix, right], -1), matrix.shape[-1]
+    for k, unit in enumerate(torch.eye(size, dtype=matrix.dtype)[..., None].unbind()):
+        row = table[..., k : k + 1, :] / table[..., k : k + 1, k : k + 1]
+        table = table - (table[..., k : k + 1] - unit) * row
+    return table[..., size:]

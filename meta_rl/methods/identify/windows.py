@@ -4,15 +4,15 @@ Once the policy acts on a good estimate, its gait gives the task away. An estima
 such steps would learn to confirm its own estimate, right or wrong.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from meta_rl.data.episodes import Arrays
+from meta_rl.data.episodes import Arrays, Episodes
 from meta_rl.data.samples import chunk_steps, in_chunks
 from meta_rl.learn.optim import Sums, value_and_gradient
-from meta_rl.methods.identify.critic import entries
 from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
 from meta_rl.methods.identify.policy import EstimatingPolicy, raw_steps
 from meta_rl.rollout.workers.local import Worker
@@ -39,7 +39,7 @@ class Windows(NamedTuple):
 
     estimator: FromTask | FromDynamics
     steps: Steps  # [rows, updates, 2, WINDOW, ...]
-    labels: Tensor  # [rows, updates, entries]
+    labels: Tensor  # [rows, updates, 2, WINDOW, entries]
 
 
 class Plan(NamedTuple):
@@ -60,13 +60,14 @@ def prepare(worker: Worker, policy: EstimatingPolicy, earlier: Arrays, plan: Pla
     (seed, itr, updates, _), places, chances = plan, [], []
     for task, rows in enumerate(trials.task_rows, sampler.first_task):
         rng = stream(seed, "windows", itr, task)  # so that nothing depends on the workers
-        for first, length in zip(trials.row_bounds[rows], trials.lengths[rows], strict=True):
-            places.append(first + draw_windows(rng, length, updates))
+        for first, length in _stretches(trials, rows, sampler.steps_per_env):
+            drawn = draw_windows(rng, length, updates)
+            if policy.forgetting:  # then the order of the steps counts
+                drawn = np.sort(drawn.reshape(updates, -1)).reshape(drawn.shape)
+            places.append(first + drawn)
             chances.append(rng.random(updates))
-    fresh = {
-        name: values[np.array(places)] for name, values in raw_steps(worker.latest.episodes).items()
-    }
-    fresh["labels"] = entries(worker).repeat(trials.rows_per_task, 0)[:, None].repeat(updates, 1)
+    steps = raw_steps(worker.latest.episodes) | {"labels": trials.labels}
+    fresh = {name: values[np.array(places)] for name, values in steps.items()}
     first = sampler.first_task * sampler.rollouts_per_meta_task
     kept = {name: values[first:][: len(places)].copy() for name, values in earlier.items()} or fresh
     data = _as_read(policy, {k: np.concatenate([fresh[k], kept[k]]) for k in fresh})
@@ -82,11 +83,18 @@ def prepare(worker: Worker, policy: EstimatingPolicy, earlier: Arrays, plan: Pla
     return kept
 
 
+def _stretches(trials: Episodes, rows: slice, steps_per_env: int | None) -> list[tuple[int, int]]:
+    """The first step and the length of each slot's trial, or of the longest part of one it has."""
+    found = list(zip(trials.row_bounds[rows], trials.lengths[rows], strict=True))
+    if not steps_per_env:
+        return found
+    slots = itertools.groupby(found, lambda stretch: stretch[0] // steps_per_env)
+    return [max(stretches, key=lambda stretch: stretch[1]) for _, stretches in slots]
+
+
 def _as_read(policy: EstimatingPolicy, raw: Arrays) -> Windows:
-    labels, grid = raw.pop("labels"), raw["rewards"].shape
-    steps = policy.steps(
-        **{name: values.reshape(-1, *values.shape[4:]) for name, values in raw.items()}
-    )
+    labels, grid = raw.pop("labels"), raw["rewards"].shape[:4]
+    steps = policy.steps(**{k: policy.tensor(values).flatten(0, 3) for k, values in raw.items()})
     labels = policy.z_normalizer.of_array(labels) if policy.identify_entries else labels
     return Windows(
         policy.estimator, Steps(*(part.unflatten(0, grid) for part in steps)), policy.tensor(labels)

@@ -14,8 +14,8 @@ from meta_rl.methods.method import Parts
 from meta_rl.nets.conditioning import combined
 from meta_rl.nets.dynamics import LinearInTask
 from meta_rl.nets.heads import CategoricalMLPPolicy, GaussianMLPPolicy, MLPPolicy
-from meta_rl.nets.informed import as_inputs
 from meta_rl.nets.normalizer import Normalizer
+from meta_rl.nets.stateful import as_inputs
 from meta_rl.util.checks import Count, NonNegative, Sizes
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Values, configurable
@@ -65,9 +65,8 @@ def model_error(stage: Stage) -> Tensor:
     policy, batch = stage.owner, stage.batch
     assert isinstance(policy, ModelPolicy)
     seen, context = batch.observations, stage.params[:, None, -policy.context_size :]
-    taken = as_inputs(policy.action_space, batch.actions.flatten(0, 1).numpy(force=True))
-    taken_tensor = torch.as_tensor(taken).to(seen).unflatten(0, seen.shape[:2])
-    causes = torch.cat([policy.normalized(seen), taken_tensor], -1)[:, :-1]
+    taken = as_inputs(policy.action_space, batch.actions.flatten(0, 1)).unflatten(0, seen.shape[:2])
+    causes = torch.cat([policy.normalized(seen), taken], -1)[:, :-1]
     # No step moves the model, so one task's copy of its weights serves them all.
     terms = policy.model.terms(stage.params[0, policy.model_place], causes.flatten(0, 1))
     predicted = combined(terms.unflatten(0, causes.shape[:2]), context)

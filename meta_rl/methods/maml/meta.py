@@ -135,10 +135,13 @@ class MAMLAlgo(WithTaskSteps):
         others.append(("processor", DiceMAMLSampleProcessor if dice else MAMLSampleProcessor))
         if chosen["outer_critic"]:
             others += [("critic", TaskCritic), ("processor", WithOuterCritic)]
-        unused = [*cls.unused_keys, *([] if "advantages" in needs else ["gae_lambda"])]
+        unused = [*cls.unused_keys, "steps_per_env"]
+        unused += [*([] if "advantages" in needs else ["gae_lambda"])]
         return Parts(super().parts(env, values).policy, others, chosen | names, unused)
 
     def join(self, sampler: MAMLSampler, processor: Any, inner_steps: int) -> None:
+        if sampler.steps_per_env:
+            raise UserError("an inner step needs whole episodes: set steps_per_env=null")
         super().join(sampler, processor, inner_steps)
         self.rounds = inner_steps
         if inner_steps and not has_tasks(env := sampler.env):

@@ -63,14 +63,14 @@ class TaskCritic(MLPBaseline):
         numbers = torch.tensor(self._numbers(worker.sampler.tasks or []))
         return self.policy.tensor(self.tasks(numbers).nan_to_num(0).numpy())
 
-    def _shown(self, observations: np.ndarray, code: Tensor) -> Tensor:
+    def _shown(self, observations: np.ndarray, privileged: np.ndarray, code: Tensor) -> Tensor:
         seen = self._seen(observations)
-        return torch.cat([seen, code.expand(len(seen), -1)], 1)
+        return torch.cat([seen, self.policy.tensor(privileged), code.expand(len(seen), -1)], 1)
 
     def _inputs(self, worker: Worker) -> Tensor:
-        episodes = worker.latest.episodes
-        tasks = zip(episodes.task_slices, self._codes(worker), strict=True)
-        return torch.cat([self._shown(episodes.observations[steps], code) for steps, code in tasks])
+        counts = torch.as_tensor(np.diff(worker.latest.episodes.task_bounds))
+        codes = self._codes(worker).repeat_interleave(counts, 0)
+        return torch.cat([super()._inputs(worker), codes], 1)
 
     def follow_tasks(self, workers: Workers) -> None:
         """Takes the workers' tasks into the statistics by which they are standardised."""
@@ -84,13 +84,14 @@ class TaskCritic(MLPBaseline):
     def latest_values(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
         """V of the latest batch's steps [steps], and of what follows each row [rows]."""
         episodes = worker.latest.episodes
+        privileged, last_privileged = self.privileged.of(episodes)
 
         def values(task: tuple[slice, slice, Tensor]) -> list[np.ndarray]:
             steps, rows, code = task
             states = episodes.observations[steps], episodes.last_observations[rows]
-            return np.split(
-                self._values(self._shown(np.concatenate(states), code)), [len(states[0])]
-            )
+            known = np.concatenate([privileged[steps], last_privileged[rows]])
+            inputs = self._shown(np.concatenate(states), known, code)
+            return np.split(self._values(inputs), [len(states[0])])
 
         tasks = zip(episodes.task_slices, episodes.task_rows, self._codes(worker), strict=True)
         of_steps, of_rows = zip(*thread_map(values, list(tasks)), strict=True)

@@ -33,7 +33,7 @@ class VALOR(LearnedReward):
         return parts._replace(
             policy=CategoricalContextPolicy if is_discrete(env) else GaussianContextPolicy,
             others=[*parts.others, ("processor", VALORProcessor)],
-            unused=[*parts.unused, "train_tasks", "context_size", "conditioning"],
+            unused=[*parts.unused, "train_tasks", "steps_per_env", "context_size", "conditioning"],
             idle={} if values.get("k") else dict.fromkeys(idle, "on VALOR with k=0"),
         )
 

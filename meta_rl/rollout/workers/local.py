@@ -102,7 +102,7 @@ class Worker:
         batches, whole = {len(self.samples): sampler.figures}, {}
         if kind is TrialSamples or sampler.trial_episodes > 1:
             ends = sorted({0, sampler.trial_episodes - 1})
-            batches = {k: sampler.describe(episodes.episode_of_each_trial(k)) for k in ends}
+            batches = {k: sampler.describe(episodes, k) for k in ends}
             whole = {name: sampler.figures[name] for name in ("NumDiverged", *EXEC_TIMES)}
         self.samples.append(kind(episodes))
         figures = {f"Step_{k}-{n}": v for k, each in batches.items() for n, v in each.items()}

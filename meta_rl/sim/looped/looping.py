@@ -88,9 +88,13 @@ class LoopBatch(EnvBatch):
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         copies = len(self.envs) // len(tasks)
-        self.tasks = [copy.deepcopy(task) for task in tasks for _ in range(copies)]
+        self.retask(np.arange(len(self.envs)), [task for task in tasks for _ in range(copies)])
+
+    def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
+        for i, task in zip(ids, tasks, strict=True):
+            self.tasks[i] = copy.deepcopy(task)
         if self.has_tasks:
-            self._each(self._set_task, np.arange(len(self.envs)), self.tasks)
+            self._each(self._set_task, ids, [self.tasks[i] for i in ids])
 
     def draw_starts(self, rng: np.random.Generator, n: int) -> np.ndarray:
         return rng.integers(2**32, size=n)
@@ -187,6 +191,9 @@ class WorkerBatch(EnvBatch):
         shares = zip(self.pools, self.bounds, self.bounds[1:], strict=False)
         self._wait([pool.submit(_call, "set_tasks", each[a:b]) for pool, a, b in shares])
 
+    def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
+        self._spread("retask", ids, tasks)
+
     def reset(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         return np.concatenate(self._spread("reset", ids, starts))
 
@@ -203,7 +210,7 @@ class WorkerBatch(EnvBatch):
                 pool.submit(_call, "close").result(timeout=2)
             pool.shutdown(kill_workers=True)
 
-    def _spread(self, method: str, ids: np.ndarray, *arrays: np.ndarray) -> list[Any]:
+    def _spread(self, method: str, ids: np.ndarray, *arrays: Any) -> list[Any]:
         cuts = np.searchsorted(ids, self.bounds)
         return self._wait(
             [

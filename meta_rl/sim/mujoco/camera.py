@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from meta_rl.sim.mujoco.graphics import new_context
+from meta_rl.sim.mujoco.poses import robot_root
 
 
 class Framing(NamedTuple):
@@ -16,13 +17,6 @@ class Framing(NamedTuple):
     radius: float  # of a ball that holds all that is to be seen
     elevation: float
     followed: int | None  # the body whose subtree the camera follows over the ground
-
-
-def _robot_root(model: mujoco.MjModel) -> int:
-    """The topmost body of the tree that the first motor moves, or else of the first joint's."""
-    on_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-    joints = [*model.actuator_trnid[on_joints, 0], 0]
-    return int(model.body_rootid[model.jnt_bodyid[joints[0]]])
 
 
 def _travels(model: mujoco.MjModel, root: int) -> bool:
@@ -44,7 +38,7 @@ def framing(
     model: mujoco.MjModel, poses: Sequence[np.ndarray], goal: np.ndarray | None = None
 ) -> Framing:
     """Follows a body that travels. One that stays, or has a goal, is seen whole in all `poses`."""
-    root, data = _robot_root(model), mujoco.MjData(model)
+    root, data = robot_root(model), mujoco.MjData(model)
     follows = goal is None and _travels(model, root)
     geoms = model.body_rootid[model.geom_bodyid] == root
     if not follows:  # with whatever else can move

@@ -26,7 +26,7 @@ from meta_rl.sim.mujoco.poses import (
     within_limits,
 )
 from meta_rl.sim.protocol import Step, endings_of
-from meta_rl.util.errors import UserError
+from meta_rl.util.errors import EnvError, UserError
 from meta_rl.util.logger import with_users_figures
 
 # From the nominal model and the fields that the family's tasks set, to all that are to be set.
@@ -41,11 +41,18 @@ ON_DEMAND = CONTACT_FIELDS | {"subtree_linvel", "subtree_angmom", "energy"}
 class Sims:
     """Some simulations of a batch. `sim.qpos` is that MjData field as first read, [n, ...].
 
-    `sim.task` is their tasks, as `reward_terms` gets them. Nothing can be written.
+    `sim.task` is their tasks, as `reward_terms` gets them. `sim.last_action` is the action before
+    the one that is being chosen or carried out, and zero at a start. Nothing can be written.
     """
 
     def __init__(self, batch: "Batch | MujocoBatch", ids: np.ndarray) -> None:
         vars(self).update(_batch=batch, _ids=ids)
+
+    def after(self, actions: np.ndarray) -> "Sims":
+        """The same simulations, for which these are the last actions."""
+        other = Sims(self._batch, self._ids)
+        vars(other).update(vars(self), last_action=np.broadcast_to(actions, actions.shape))
+        return other
 
     def __getattr__(self, field: str) -> Any:
         batch, ids = self._batch, self._ids
@@ -74,10 +81,14 @@ class MujocoBatch(FamilyBatch):
         self.general = set[int]()  # the bodies that are compiled without short cuts
         self.floor: Floor | None = None
         self.vertical_joints = vertical_joints(family.model)
-        everything = Sims(self, np.arange(size))
+        self.last_actions: np.ndarray | None = None  # kept only if a step reads them
+        self.sent: np.ndarray | None = None  # under a delay, what the policy chose for this step
+        self.no_actions = np.zeros((size, *family.action_space.shape))
+        everything = Sims(self, np.arange(size)).after(self.no_actions)
         with np.errstate(all="ignore"), self._reading():  # only the shapes count
             self.positions = family.position(everything).copy()
             self.observations = family.observe(everything).copy()
+            self.hidden = np.array(family.privileged(everything), float).reshape(size, -1)
         self.watch = ModelWatch(family.model)
 
     @contextlib.contextmanager
@@ -109,6 +120,10 @@ class MujocoBatch(FamilyBatch):
 
     def bind(self, field: str) -> np.ndarray:
         """A field of MjData, [size, ...], which later calls overwrite."""
+        if field == "last_action":
+            if self.last_actions is None:
+                self.last_actions = self.no_actions.copy()
+            return self.last_actions
         if field not in self.live:
             self._start_reading(field)
         return self.live[field]
@@ -121,7 +136,7 @@ class MujocoBatch(FamilyBatch):
         if field in ON_DEMAND and not served:
             self.has_probes = True
             self._recompile()
-            self._write_model()
+            self._write_model(np.arange(self.size))
         self._bind_anew(*self.live, field)
         if not self.live[field].flags.writeable:  # a derived field is zero until the next call
             state = self.sims.state.copy()
@@ -145,32 +160,48 @@ class MujocoBatch(FamilyBatch):
             super().set_tasks([self.family.example_task()])
         return super().tasks_of(ids)
 
-    @quiet_mujoco()
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         super().set_tasks(tasks)
-        model, values = self.family.model, self.family.model_fields(self.tasks)
+        self.model_values, self.floor = {}, None
+        self.rewrite(np.arange(self.size))
+
+    def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
+        super().retask(ids, tasks)
+        self.rewrite(ids)
+
+    @quiet_mujoco()
+    def rewrite(self, ids: np.ndarray) -> None:
+        """Gives these copies the models of their tasks, under a `variation` that is for them."""
+        model, values = self.family.model, self.family.model_fields(self.tasks_of(ids))
         if self.variation:
             values = self.variation(model, values)
         values = {
-            field: np.broadcast_to(each, (self.size, *read_field(model, field).shape))
+            field: np.broadcast_to(each, (len(ids), *read_field(model, field).shape))
             for field, each in values.items()
         }
-        self.model_values, self.floor = values | in_keyframes(model, values), None
+        for field, each in (values | in_keyframes(model, values)).items():
+            if field not in self.model_values:
+                self.model_values[field] = read_field(model, field)[None].repeat(self.size, 0)
+            self.model_values[field][ids] = each
         if outgrown := outgrown_bodies(model, values) - self.general:
             self.general |= outgrown
             self._recompile()
-        self._write_model()
+            ids = np.arange(self.size)
+        self._write_model(ids)
 
-    def _write_model(self) -> None:
+    def _write_model(self, ids: np.ndarray) -> None:
         if not self.model_values:
             return
         for field, values in self.model_values.items():
-            self.sims.expand(field)[:] = values
-        self.sims.set_const()
+            self.sims.expand(field)[ids] = values[ids]
+        self.sims.set_const(ids)
         if (model := self.family.model).neq:  # that has recomputed the welds from the rest pose
             wanted = self.model_values.get("eq_data", model.eq_data[None])
             edited = edited_equalities(model) | (wanted != model.eq_data).any((0, 2))
             self.sims.expand("eq_data")[:, edited] = wanted[:, edited]
+
+    def push(self, ids: np.ndarray, dofs: list[int], kicks: np.ndarray) -> None:
+        self.sims.qvel[ids[:, None], dofs] += kicks
 
     def _possible(self, ids: np.ndarray, poses: np.ndarray) -> np.ndarray:
         """[n, nq] -> those poses within the limits of their tasks, and on the floor."""
@@ -204,12 +235,16 @@ class MujocoBatch(FamilyBatch):
         poses, self.sims.qvel[ids] = np.hsplit(starts, [family.model.nq])
         self.sims.qpos[ids] = self._possible(ids, poses)
         self.sims.forward(ids)
+        still = self.no_actions[ids]
+        self._keep_actions(ids, still)
         with self._reading():
             self.positions[ids] = family.position(sim)
-            self.observations[ids] = family.observe(sim)
+            self.observations[ids] = family.observe(sim.after(still))
+            self.hidden[ids] = self._privileged(sim.after(still), len(ids))
             with np.errstate(all="ignore"):  # a first read of these fields; the values are not used
                 task = self.tasks_of(ids)
-                family.reward_terms(sim, 0 * self.positions[ids], self.sims.ctrl[ids], task)
+                family.controls(sim, still)
+                family.reward_terms(sim, 0 * self.positions[ids], still, task)
                 family.terminated(sim)
                 family.succeeded(sim, task)
                 family.measures(sim, task)
@@ -219,11 +254,17 @@ class MujocoBatch(FamilyBatch):
     @quiet_mujoco()
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         family, sim, task = self.family, Sims(self, ids), self.tasks_of(ids)
-        self.bind("ctrl")[ids] = actions
+        with self._reading():
+            controls = family.controls(Sims(self, ids), actions)
+        if np.shape(controls) != (wanted := (len(ids), family.model.nu)):
+            raise ValueError(f"the controls have shape {np.shape(controls)}, not {wanted}")
+        self.bind("ctrl")[ids] = controls
         with contextlib.suppress(SimulationError):  # `status` says which ones failed
             self.sims.step(ids, family.frame_skip)
         with self._reading():
-            positions, observations = family.position(sim), np.array(family.observe(sim))
+            positions = family.position(sim)
+            seen = sim.after(actions if self.sent is None else self.sent)
+            observations, hidden = np.array(family.observe(seen)), self._privileged(seen, len(ids))
             velocity = (positions - self.positions[ids]) / family.dt
             terms = family.reward_terms(sim, velocity, actions, task)
             ours = dict(zip(VELOCITIES, velocity.T, strict=False))
@@ -244,14 +285,35 @@ class MujocoBatch(FamilyBatch):
         if diverged.any():
             endings[diverged], rewards[diverged] = Ending.DIVERGED, 0
             observations[diverged] = self.observations[ids[diverged]]
+            hidden[diverged] = self.hidden[ids[diverged]]
             infos = {key: np.where(diverged, 0.0, value) for key, value in infos.items()}
 
         self.positions[ids], self.observations[ids] = positions, observations
+        self.hidden[ids], self.sent = hidden, None
+        self._keep_actions(ids, actions)
         return Step(observations, rewards, endings, infos)
 
+    def _keep_actions(self, ids: np.ndarray, actions: np.ndarray) -> None:
+        if self.last_actions is not None:
+            self.last_actions[ids] = actions
+
+    def _privileged(self, sim: Sims, n: int) -> np.ndarray:
+        return np.array(self.family.privileged(sim), float).reshape(n, -1)
+
+    def privileged(self, ids: np.ndarray) -> np.ndarray:
+        if not np.isfinite(hidden := self.hidden[ids]).all():
+            raise EnvError(f"{type(self.family).__name__}.privileged gave NaN or infinity")
+        return hidden
+
+    @property
+    def _state(self) -> list[np.ndarray]:
+        actions = [] if self.last_actions is None else [self.last_actions]
+        return [self.positions, self.observations, self.hidden, *actions, self.sims.state]
+
     def get_state(self) -> np.ndarray:
-        return np.hstack([self.positions, self.observations, self.sims.state])
+        return np.hstack(self._state)
 
     def set_state(self, state: np.ndarray) -> None:
-        cuts = np.cumsum([self.positions.shape[1], self.observations.shape[1]])
-        self.positions[:], self.observations[:], self.sims.state[:] = np.hsplit(state, cuts)
+        cuts = np.cumsum([part.shape[1] for part in self._state[:-1]])
+        for own, part in zip(self._state, np.hsplit(state, cuts), strict=True):
+            own[:] = part

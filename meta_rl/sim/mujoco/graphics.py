@@ -24,14 +24,19 @@ graphics.free()
 """
 
 
+def has_screen() -> bool:
+    """Whether MuJoCo can open a window."""
+    named = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return sys.platform != "linux" or bool(named and _works("glfw"))
+
+
 def choose_graphics() -> bool:
     """Says whether MuJoCo can draw. Its choice goes in `MUJOCO_GL`, where Gymnasium looks too."""
     if sys.platform != "linux":  # MuJoCo's own default works there
         return True
     if named := os.environ.get("MUJOCO_GL"):
         return _works(named)
-    screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    if screen and _works("glfw"):
+    if has_screen():
         return True
     if found := next(filter(_works, ("egl", "osmesa")), None):
         os.environ["MUJOCO_GL"] = found

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import gymnasium
 import mujoco
@@ -61,10 +61,13 @@ class MujocoFamily(Family):
     def __init__(self) -> None:
         low, high = self.model.actuator_ctrlrange.T.astype(np.float32)
         limited = self.model.actuator_ctrllimited.astype(bool)
-        self.action_space = Box(np.where(limited, low, -np.inf), np.where(limited, high, np.inf))
+        if type(self).controls is MujocoFamily.controls or not hasattr(self, "action_space"):
+            low, high = np.where(limited, low, -np.inf), np.where(limited, high, np.inf)
+            self.action_space = Box(low, high)
         if not self._has_own_start:
             self._check_keyframe()
-        size = MujocoBatch(self, 1, 1).observations.shape[1]
+        one = MujocoBatch(self, 1, 1)
+        size, self.privileged_size = one.observations.shape[1], one.hidden.shape[1]
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
         self.metadata = self.metadata | {"render_fps": round(1 / self.dt)}
 
@@ -188,9 +191,14 @@ class MujocoFamily(Family):
             self._single.set_state(old.get_state())
         return self._single
 
+    @property
+    def single(self) -> MujocoBatch:
+        """The batch of one that `reset` and `step` play."""
+        return cast(MujocoBatch, self._current())
+
     def simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
         """Copies of the model, as the task has made it, and of the state that `step` has left."""
-        sims = self._current().sims  # type: ignore[attr-defined]
+        sims = self.single.sims
         return sims.get_model(0), sims.get_data(0)
 
     @property
@@ -293,6 +301,25 @@ class MujocoFamily(Family):
         """
         return np.hstack([sim.qpos, sim.qvel])
 
+    def privileged(self, sim: Sims) -> np.ndarray:
+        """What only the critic and a teacher see, [n, size]. By default nothing.
+
+        Args:
+            sim: The n simulations, as in `reward_terms`.
+        """
+        return sim.qpos[:, :0]
+
+    def controls(self, sim: Sims, action: np.ndarray) -> np.ndarray:
+        """MuJoCo's `ctrl` for the next step, [n, actuators]. By default the action itself.
+
+        A class that writes this may have an `action_space` of its own.
+
+        Args:
+            sim: The n simulations before the step. Read only their state, such as `qpos`.
+            action: [n, action].
+        """
+        return action
+
     def position(self, sim: Sims) -> np.ndarray:
         """Where the body is on the ground, [n, 1] or [n, 2]. By default its first coordinate.
 
@@ -308,9 +335,10 @@ class MujocoFamily(Family):
 
         Args:
             sim: The n simulations. Each field of MuJoCo's `MjData` is an attribute [n, ...], such
-                as `sim.qpos`, and `sim.task` is their tasks. They cannot be written to.
+                as `sim.qpos`. `sim.task` is their tasks, and `sim.last_action` the action before
+                this one. They cannot be written to.
             velocity: The change of `position` over this step, divided by its duration.
-            action: The controls, [n, actuators].
+            action: The one that was carried out, [n, action].
             task: Each copy's task: an array [n, ...], or a dict of such arrays.
         """
         raise NotImplementedError

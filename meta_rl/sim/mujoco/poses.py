@@ -39,6 +39,26 @@ def _turn(quaternions: np.ndarray, most: np.ndarray | float) -> np.ndarray:
     return np.hstack([np.copysign(np.cos(half_angles), w), np.sin(half_angles) * axes])
 
 
+def robot_root(model: mujoco.MjModel) -> int:
+    """The topmost body of the tree that the first motor moves, or else of the first joint's."""
+    on_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+    joints = [*model.actuator_trnid[on_joints, 0], 0]
+    return int(model.body_rootid[model.jnt_bodyid[joints[0]]])
+
+
+def horizontal_dofs(model: mujoco.MjModel, body: int) -> list[int]:
+    """The places in `qvel` of that body's speeds over the ground."""
+    data, dofs = mujoco.MjData(model), []
+    mujoco.mj_kinematics(model, data)
+    for joint in np.flatnonzero(model.jnt_bodyid == body):
+        kind, first = model.jnt_type[joint], int(model.jnt_dofadr[joint])
+        if kind == FREE:
+            dofs += [first, first + 1]
+        elif kind == SLIDE and abs(data.xaxis[joint, 2]) < 0.01:
+            dofs.append(first)
+    return dofs
+
+
 def vertical_joints(model: mujoco.MjModel) -> list[int]:
     """For each body that can rise as a whole, its free joint or its unlimited vertical slide."""
     data, found = mujoco.MjData(model), dict[int, int]()

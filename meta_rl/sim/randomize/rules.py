@@ -13,18 +13,18 @@ from meta_rl.data.episodes import Arrays
 from meta_rl.sim.mujoco import fields
 from meta_rl.sim.mujoco.models import read_field
 from meta_rl.sim.mujoco.servos import BIAS, COLUMNS, GAIN, Servos
-from meta_rl.util.checks import Names, Natural, PositiveRange, Range, Real, listed
+from meta_rl.sim.randomize.draws import Columns, Varying, read
+from meta_rl.util.checks import Decay, Names, PositiveRange, Range, Real, listed
 from meta_rl.util.errors import UserError, unknown
 from meta_rl.util.keys import configurable
 
 Factors = Annotated[tuple[Real, ...], Field(min_length=1), BeforeValidator(listed)]
-Columns = Annotated[tuple[Natural, ...], Field(min_length=1), BeforeValidator(listed)]
 CORNERS = 128  # how many combinations of the rules' extremes are checked beforehand
 
 
 @configurable
-class Rule:
-    """One entry of `randomize`.
+class Rule(Varying):
+    """An entry of `randomize` that changes the model.
 
     Args:
         field: A field of MuJoCo's model, or an option as `opt.NAME`. Several share their draws.
@@ -34,6 +34,7 @@ class Rule:
         choose: Factors, of which one is drawn.
         columns: The components of a vector that change. None changes it along its own direction.
         together: Whether all the elements share one draw.
+        pick_one: The chance that one element, chosen at random, takes its draw. No other does.
         keep: Whether the field is only kept from following another, as inertia follows mass.
         check: Whether the rule is tried out, and refused if it does not give a hidden task.
     """
@@ -45,23 +46,22 @@ class Rule:
     choose: Factors | None = None
     columns: Columns | None = None
     together: bool = False
+    pick_one: Decay | None = None
     keep: bool = False
     check: bool = True
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.scale, self.add, self.choose, self.keep))) != 1:
             raise UserError("give exactly one of scale, add, choose and keep")
+        if self.pick_one and self.together:
+            raise UserError("pick_one changes one element and together all: give only one")
+        self.spare = 2 if self.pick_one else 0
 
     @classmethod
     def read(cls, entry: Any) -> "Rule":
         if not isinstance(entry, Mapping) or not entry:
             raise UserError(f"a rule is like {{field: body_mass, scale: [0.5, 2]}}, not {entry!r}")
-        keys = [key.name for key in dataclasses.fields(cls)]
-        if strangers := [key for key in entry if key not in keys]:
-            raise unknown("key", strangers[0], keys)
-        if "field" not in entry:
-            raise UserError("it names no field")
-        return cls(**entry)
+        return read(cls, entry)
 
     @property
     def extremes(self) -> Sequence[float]:
@@ -69,11 +69,17 @@ class Rule:
 
     @property
     def neutral(self) -> float:
-        """The draw that changes nothing."""
         return 0.0 if self.add else 1.0
 
     def draws(self, uniform: np.ndarray) -> np.ndarray:
-        """From numbers in [0, 1)."""
+        if not self.pick_one:
+            return self.each(uniform)
+        own, chance, place = np.hsplit(uniform, [-2, -1])
+        picked = np.arange(own.shape[1]) == (place * own.shape[1]).astype(int)
+        return np.where(picked & (chance < self.pick_one), self.each(own), self.neutral)
+
+    def each(self, uniform: np.ndarray) -> np.ndarray:
+        """A draw for each of these numbers in [0, 1)."""
         if self.choose:
             return np.array(self.choose)[(uniform * len(self.choose)).astype(int)]
         low, high = self.extremes
@@ -120,6 +126,10 @@ class Placed:
         return placed
 
 
+def is_effect(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and "effect" in entry
+
+
 def _rows_of(field: str, rules: Sequence[Placed]) -> list[int]:
     return [row for placed in rules for row in placed.rows.get(field, ())]
 
@@ -160,7 +170,7 @@ class Rules:
     """A list of rules, checked against a model. A draw is a dict, with an array for each rule.
 
     Args:
-        entries: The rules, as dicts.
+        entries: The rules, as dicts. Effects among them are passed over.
         model: The nominal model.
         given: Examples [CORNERS, ...] of the fields that the env's own tasks set.
     """
@@ -172,6 +182,8 @@ class Rules:
         self._kept: list[Placed] = []
         self._servos = Servos(model)
         for number, entry in enumerate(entries, 1):
+            if is_effect(entry):
+                continue
             try:
                 placed = Placed.of(Rule.read(entry), number, model)
                 self._check_zeros(placed, model)
@@ -255,7 +267,7 @@ class Rules:
         return names
 
     def draw(self, rng: np.random.Generator) -> Arrays:
-        return {name: p.rule.draws(rng.uniform(size=p.size)) for name, p in self.placed.items()}
+        return {name: p.rule.each(rng.uniform(size=p.size)) for name, p in self.placed.items()}
 
     def applied(self, model: mujoco.MjModel, given: Arrays, draws: Arrays) -> Arrays:
         """The values [n, ...] of each field that is `given` or that the rules change.

@@ -1,0 +1,95 @@
+"""A quadruped that follows a commanded velocity, with only the senses that the real one has."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from meta_rl.data.episodes import Arrays, Episodes
+from meta_rl.sim.mujoco.engine import MEASURED, Sims
+from meta_rl.sim.mujoco.physics import MujocoFamily
+
+COMMANDS = (0.3, -0.3, -0.5), (1.0, 0.3, 0.5)  # forward and sideways in m/s, turning in rad/s
+REACH = 0.6  # rad from the rest pose, of a servo's target at full action
+CLEARANCE = 0.08  # m, of a swinging foot's centre
+
+
+class Go1Env(MujocoFamily):
+    """Unitree's Go1 walks at a commanded velocity. A task is the command, which the robot sees.
+
+    An action moves the targets of the twelve position servos. `randomize` gives it hidden physics.
+    """
+
+    model_file = Path(__file__).with_name("go1.xml")
+    frame_skip, horizon, reset_noise = 4, 400, 0.02
+    action_space = Box(-1, 1, (12,))
+
+    def sample_tasks(self, n: int) -> list[np.ndarray]:
+        return list(np.random.uniform(*COMMANDS, (n, 3)))
+
+    def task_code(self, task: Any) -> np.ndarray:
+        """Nothing of a command is hidden, so there is nothing to estimate or to show."""
+        return np.zeros(0)
+
+    def controls(self, sim: Sims, action: np.ndarray) -> np.ndarray:
+        return self.rest_pose[7:] + REACH * action
+
+    def observe(self, sim: Sims) -> np.ndarray:
+        """Gravity, the gyroscope, the command, the joints' angles and speeds, the last action."""
+        angles, speeds = sim.qpos[:, 7:] - self.rest_pose[7:], sim.qvel[:, 6:]
+        return np.hstack(
+            [gravity(sim), sim.qvel[:, 3:6], sim.task, angles, speeds, sim.last_action]
+        )
+
+    def privileged(self, sim: Sims) -> np.ndarray:
+        """The trunk's velocity and height."""
+        return np.hstack([sim.sensordata[:, :3], sim.qpos[:, 2:3]])
+
+    def position(self, sim: Sims) -> np.ndarray:
+        return sim.qpos[:, :2]
+
+    def reward_terms(
+        self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
+    ) -> Arrays:
+        heights = sim.sensordata[:, 5:15:3]
+        foot_speeds = np.linalg.norm(sim.sensordata[:, 15:27].reshape(-1, 4, 3)[..., :2], axis=2)
+        earned = np.exp(-4 * speed_error(sim, task) ** 2)
+        earned += 0.5 * np.exp(-4 * (sim.qvel[:, 5] - task[:, 2]) ** 2)
+        posture = 0.5 * sim.qvel[:, 2] ** 2 + 0.02 * squared(sim.qvel[:, 3:5])
+        posture += 2 * squared(gravity(sim)[:, :2]) + 30 * (sim.qpos[:, 2] - 0.27) ** 2
+        # A foot that moves should be in the air, and a leg should not splay.
+        gait = 0.08 * (np.clip(1 - heights / CLEARANCE, 0, None) * foot_speeds).sum(1)
+        gait += 0.3 * squared(sim.qpos[:, 7::3]) + 0.012 * squared(action - sim.last_action)
+        # Never below zero, or it would pay to fall.
+        share = np.minimum(1, earned / (posture + gait + 1e-9)) / 4
+        return {"tracking": earned / 4, "posture": -share * posture, "gait": -share * gait}
+
+    def terminated(self, sim: Sims) -> np.ndarray:
+        """It has tilted by more than 53°, or sunk below 0.14 m."""
+        return (gravity(sim)[:, 2] > -0.6) | (sim.qpos[:, 2] < 0.14)
+
+    def measures(self, sim: Sims, task: Any) -> Arrays:
+        return {"speed_error": speed_error(sim, task)}
+
+    def diagnostics(self, episodes: Episodes) -> Arrays:
+        errors = episodes.row_sums(episodes.env_infos[MEASURED + "speed_error"]) / episodes.lengths
+        return super().diagnostics(episodes) | {"speed_error": errors, "fell": 1.0 * episodes.fell}
+
+
+def gravity(sim: Sims) -> np.ndarray:
+    """[n, 3]: which way is down, in the trunk's frame."""
+    w, x, y, z = sim.qpos[:, 3:7].T
+    return np.column_stack([2 * (w * y - x * z), -2 * (y * z + w * x), 2 * (x * x + y * y) - 1])
+
+
+def speed_error(sim: Sims, task: np.ndarray) -> np.ndarray:
+    """[n], in m/s: between the command and the horizontal velocity, seen the way the trunk faces."""
+    w, x, y, z = sim.qpos[:, 3:7].T
+    heading = np.arctan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z))
+    velocity = (sim.qvel[:, 0] + 1j * sim.qvel[:, 1]) * np.exp(-1j * heading)
+    return np.abs(velocity - (task[:, 0] + 1j * task[:, 1]))
+
+
+def squared(values: np.ndarray) -> np.ndarray:
+    return np.square(values).sum(1)
