@@ -54,13 +54,16 @@ class Go1Env(MujocoFamily):
     ) -> Arrays:
         heights = sim.sensordata[:, 5:15:3]
         foot_speeds = np.linalg.norm(sim.sensordata[:, 15:27].reshape(-1, 4, 3)[..., :2], axis=2)
-        earned = np.exp(-4 * speed_error(sim, task) ** 2)
-        earned += 0.5 * np.exp(-4 * (sim.qvel[:, 5] - task[:, 2]) ** 2)
+        error, turning = speed_error(sim, task), sim.qvel[:, 5] - task[:, 2]
+        # The broad bell shows the way from a standstill, and the narrow one asks for precision.
+        earned = 0.6 * np.exp(-4 * error**2) + 0.6 * np.exp(-25 * error**2)
+        earned += 0.5 * np.exp(-4 * turning**2)
         posture = 0.5 * sim.qvel[:, 2] ** 2 + 0.02 * squared(sim.qvel[:, 3:5])
-        posture += 2 * squared(gravity(sim)[:, :2]) + 30 * (sim.qpos[:, 2] - 0.27) ** 2
-        # A foot that moves should be in the air, and a leg should not splay.
-        gait = 0.08 * (np.clip(1 - heights / CLEARANCE, 0, None) * foot_speeds).sum(1)
-        gait += 0.3 * squared(sim.qpos[:, 7::3]) + 0.012 * squared(action - sim.last_action)
+        posture += 4 * squared(gravity(sim)[:, :2]) + 30 * (sim.qpos[:, 2] - 0.27) ** 2
+        # A foot that moves is in the air, diagonal feet rise together, and no leg splays.
+        gait = 0.1 * (np.abs(1 - heights / CLEARANCE) * foot_speeds).sum(1)
+        gait += 3 * np.abs(heights[:, :2] - heights[:, :1:-1]).sum(1)
+        gait += 0.3 * squared(sim.qpos[:, 7::3]) + 0.02 * squared(action - sim.last_action)
         # Never below zero, or it would pay to fall.
         share = np.minimum(1, earned / (posture + gait + 1e-9)) / 4
         return {"tracking": earned / 4, "posture": -share * posture, "gait": -share * gait}
@@ -84,7 +87,7 @@ def gravity(sim: Sims) -> np.ndarray:
 
 
 def speed_error(sim: Sims, task: np.ndarray) -> np.ndarray:
-    """[n], in m/s: between the command and the horizontal velocity, seen the way the trunk faces."""
+    """[n], in m/s: from the command to the horizontal velocity, seen the way the trunk faces."""
     w, x, y, z = sim.qpos[:, 3:7].T
     heading = np.arctan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z))
     velocity = (sim.qvel[:, 0] + 1j * sim.qvel[:, 1]) * np.exp(-1j * heading)

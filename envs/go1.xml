@@ -26,7 +26,7 @@
       <geom type="capsule" fromto="0 0 0 0 0 -0.213"/>
     </default>
     <default class="touching">
-      <geom contype="1" priority="1" friction="0.8" rgba="0.15 0.15 0.15 1"/>
+      <geom contype="1" priority="1" friction="0.8" solref="0.01 1" rgba="0.15 0.15 0.15 1"/>
     </default>
   </default>
 

@@ -25,7 +25,7 @@ from meta_rl.nets.informed import InformedPolicy
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.rollout.sampler import MAMLSampler
 from meta_rl.rollout.workers.local import Worker, Workers
-from meta_rl.sim.shown import task_entries, task_gain
+from meta_rl.sim.shown import TaskReader, task_gain
 from meta_rl.util.checks import Count, Names, NonNegative, Positive, Sizes, Width
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Role, configurable, documented
@@ -182,7 +182,7 @@ class Estimating(WithClipping):
         sampler.labels = self.policy.identify_entries or ()
 
     def check_env(self, env: Env) -> None:
-        task_entries(env, [], self.policy.identify_entries or ())
+        TaskReader(env, self.policy.identify_entries or ())  # refuses a name that it lacks
 
     def iterate(self, workers: Workers, progress: float) -> Figures:
         timed, weights = Stopwatch(), self.estimator

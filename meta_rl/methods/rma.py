@@ -1,6 +1,7 @@
-"""RMA (Kumar et al., 2021): a teacher that is shown the task, and a student that infers its code."""
+"""RMA (Kumar et al., 2021): a teacher that is shown the task, and a student of its code."""
 
 import functools
+import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from meta_rl.data.samples import in_chunks
 from meta_rl.learn.objective import Objective
 from meta_rl.learn.optim import Sums, value_and_gradient
 from meta_rl.learn.stage import Batch
+from meta_rl.learn.step_rules import StepRule
 from meta_rl.methods.estimating import EstimateCritic, EstimateProcessor, Estimating, WithEstimate
 from meta_rl.methods.method import Parts
 from meta_rl.nets.informed import PrivilegedKey
@@ -115,9 +117,10 @@ class StudentPolicy(PrivilegedKey, WithEstimate):
 
 @configurable
 class RMA(Estimating):
-    """PPO trains the actor with the teacher, and then with the student, whose rollouts follow.
+    """PPO trains the actor with the teacher. The student then learns the code on its own rollouts.
 
-    The student regresses on the teacher's code throughout, so every checkpoint can be tested.
+    On the teacher's, it would learn to read the code from the actions. For the last half of the
+    student's time PPO goes on, so that the actor gets used to the student's errors.
 
     Args:
         policy: A `StudentPolicy`.
@@ -129,7 +132,7 @@ class RMA(Estimating):
     defaults = {"estimator_learning_rate": 2e-3}
 
     _: KW_ONLY
-    teacher_share: Fraction = 0.6
+    teacher_share: Fraction = 0.5
 
     @classmethod
     def parts(cls, env: Env, values: Values) -> Parts:
@@ -144,8 +147,13 @@ class RMA(Estimating):
 
     def iterate(self, workers: Workers, progress: float) -> Figures:
         self.teaching = progress < self.teacher_share
+        self.resting = not self.teaching and progress < (1 + self.teacher_share) / 2
         workers.map(_choose_actor, self.teaching)
         return super().iterate(workers, progress)
+
+    @property
+    def step_rule(self) -> StepRule:
+        return self.passes(0 if self.resting else self.max_epochs)
 
     def objective(self, workers: Workers) -> Objective:
         workers.map(_add_known, self.policy)
@@ -157,6 +165,8 @@ class RMA(Estimating):
         return self.policy.taught(params, batch.targets["known"][0])[None]
 
     def fit_estimator(self, workers: Workers) -> float:
+        if self.teaching:
+            return math.nan
         workers.map(_prepare, self.policy)
         batches = workers.epochs((self.seed, self.itr, "student"), 1, self.estimator_minibatches)
         return self.estimator.fit(batches, functools.partial(workers.sum, _gradient))

@@ -99,6 +99,7 @@ class Collector:
     def open_episodes(self) -> Arrays:
         """Where each slot stands, and what the actor remembers there. Each is [slots, ...]."""
         found = {"observations": self.observations, "times": self.times, "earned": self.earned}
+        found |= {} if self.labels is None else {"labels": self.labels}
         if self.actor.state_size and self.actions is not None:
             found |= {"numbers": self.numbers, "begins": self.begins}
             found |= {"rewards": self.rewards, "endings": self.endings}
@@ -110,6 +111,7 @@ class Collector:
         """Goes on from what `open_episodes` gave."""
         self.observations[:], self.times[:] = carry["observations"], carry["times"]
         self.earned[:] = carry["earned"]
+        self.labels = carry["labels"].copy() if "labels" in carry else None
         if self.actor.state_size:
             self.numbers[:], self.begins[:] = carry["numbers"], carry["begins"]
             self.rewards[:], self.endings[:] = carry["rewards"], carry["endings"]

@@ -28,7 +28,7 @@ from meta_rl.rollout.schedules import FixedSteps, Schedule, Trials
 from meta_rl.rollout.tasks import TaskSource
 from meta_rl.sim.batches import check_horizon, check_runnable, diagnose, make_batch
 from meta_rl.sim.protocol import EnvBatch
-from meta_rl.sim.shown import task_timelines
+from meta_rl.sim.shown import TaskReader
 from meta_rl.sim.wrappers import NormalizedEnv
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, agreed, checked
@@ -253,7 +253,7 @@ class MAMLSampler:
                 *sizes,
                 self.deterministic,
                 lambda: self.lowest_reward,
-                self._timelines if self.labels else None,
+                TaskReader(self.env, self.labels).timelines if self.labels else None,
                 self.purpose == "train",
             )
             if not self.steps_per_env:
@@ -266,11 +266,8 @@ class MAMLSampler:
         self.figures = self.describe(episodes) | seconds
         return episodes
 
-    def _timelines(self, tasks: Sequence[Any]) -> np.ndarray:
-        return task_timelines(self.env, tasks, self.labels)
-
     def describe(self, episodes: Episodes, k: int | None = None) -> logger.Figures:
-        """Our figures and the env's for the latest batch, or for episode k of each of its trials."""
+        """Our figures and the env's for the latest batch, or for episode k of its trials."""
         if k is not None and not self.steps_per_env:
             episodes = episodes.episode_of_each_trial(k)
         ours = episode_figures(episodes) | self.schedule.figures(self.carry, k or 0)

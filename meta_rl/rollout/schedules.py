@@ -116,16 +116,19 @@ class FixedSteps:
             if name in (*own, "successes"):
                 own[name] = values.reshape(own.get(name, values).shape).copy()
         collector.begin_trials()
-        if carry is None or "envs" in carry:  # otherwise the envs have simply been left running
+        # Envs that stand where the carry says, or that have no state to give, are left running.
+        state: Any = (carry or {}).get("envs")
+        lost = state is not None and not np.array_equal(state, np.array(collector.envs.get_state()))
+        if carry is None or lost:
             if self.tasks is not None:
                 collector.envs.retask(slots, list(own["tasks"]))
             collector.reset(slots, slots, starts)
-        if self.tasks is not None:
-            collector.label(slots, list(own["tasks"]))
         if carry is not None:
             collector.take_up(carry)
-            if "envs" in carry:
-                collector.envs.set_state(carry["envs"])
+        elif self.tasks is not None:
+            collector.label(slots, list(own["tasks"]))
+        if lost:
+            collector.envs.set_state(state)
         return own
 
     def _go_on(self, collector: Collector, own: Arrays, ended: np.ndarray) -> None:

@@ -19,8 +19,8 @@ from meta_rl.runs.migrations import migrated, settings_of_format_1, since_format
 from meta_rl.util.keys import Role, Values, keys_with
 
 RECORD = "trained.json"
-SLOT_KEYS = "meta_batch_size", "rollouts_per_meta_task", "max_path_length", "steps_per_env", "task"
-SLOT_KEYS += ("train_tasks",)
+SLOT_KEYS = {"meta_batch_size", "rollouts_per_meta_task", "max_path_length", "task", "train_tasks"}
+SLOT_KEYS |= {"steps_per_env", "observe_task", "identify_entries"}
 RESUME_KEYS = set(catalog.having(Role.RESUME))
 
 

@@ -32,7 +32,7 @@ from meta_rl.scripting.trainer import Trainer
 from meta_rl.sim.batches import changes_in_episodes, inner_env
 from meta_rl.sim.protocol import draw_tasks
 from meta_rl.sim.randomize.randomized import meaning_of_draws
-from meta_rl.sim.shown import entry_names, task_timelines
+from meta_rl.sim.shown import TaskReader, entry_names
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, Natural, Rates
 from meta_rl.util.errors import UserError, unknown
@@ -249,7 +249,7 @@ class Test:
                 if not first and self._reads_training_tasks:
                     self.estimates = method.estimates(self.trainer.env, tasks, rounds)
                 if not first and changes_in_episodes(env := self.trainer.env):
-                    timelines = task_timelines(env, tasks, names := entry_names(env))
+                    timelines = TaskReader(env, names := entry_names(env)).timelines(tasks)
                     self.change = Change.of(names, timelines, rounds, self.estimates)
             blocks.append([score.by_task for score in scores])
         sizes = [len(block[0]["return"]) for block in blocks]

@@ -56,10 +56,11 @@ def export(module: ExportedPolicy, out: Path) -> tuple[list[str], list[str]]:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
+        reason = str(cause).strip().partition("\n")[0][:300]
         own = module.policy.user_module
         raise UserError(
             f"{f'the module {own.name}' if own else 'this policy'} cannot be exported to "
-            f"{out.suffix}: {type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:300]}"
+            f"{out.suffix}: {type(cause).__name__}: {reason}"
         ) from error
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic(out) as file:

@@ -52,7 +52,7 @@ class History(Portable, Transform):
         return np.hstack([pairs[:, self.pair_size :], taken, observations])
 
     def of_episode(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """A recorded episode's observations [steps, size] with their history, and any task shown."""
+        """A recorded episode's observations [steps, size], each after its history."""
         now, shown = np.hsplit(observations, [self.obs_dim])
         found = [self.begun(now[:1])]
         for t in range(1, len(now)):

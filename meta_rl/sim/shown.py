@@ -39,31 +39,29 @@ def entry_names(env: Env, prefix: str = "") -> list[str]:
     return names
 
 
-def task_entries(env: Env, tasks: Sequence[Any], names: Sequence[str]) -> np.ndarray:
-    """[tasks, names]: those numbers of each task."""
-    if not names:
-        return np.zeros((len(tasks), 0))
-    known, rows = entry_names(env), []
-    if strangers := [name for name in names if name not in known]:
-        raise unknown(f"entry of a task of {env_name(env)}:", strangers[0], known)
-    for task in tasks:
-        rows.append(numbers := task_numbers(task_code(env, task)))
-        if numbers is None or len(numbers) != len(known) or not np.isfinite(numbers).all():
-            raise UserError(
-                f"every task of {env_name(env)} has to be {len(known)} finite numbers, "
-                f"and one is {reprlib.repr(task)}"
-            )
-    return np.array(rows, float).reshape(-1, len(known))[:, [known.index(name) for name in names]]
+class TaskReader:
+    """Reads the numbers with those `names` from tasks of an env."""
 
+    def __init__(self, env: Env, names: Sequence[str]) -> None:
+        self.env, self.known = env, entry_names(env) if names else []
+        if strangers := [name for name in names if name not in self.known]:
+            raise unknown(f"entry of a task of {env_name(env)}:", strangers[0], self.known)
+        self.columns = [self.known.index(name) for name in names]
 
-def task_timelines(env: Env, tasks: Sequence[Any], names: Sequence[str]) -> np.ndarray:
-    """[tasks, 3, names]: those numbers, what they are at first, and the step at which they change."""
-    final = task_entries(env, tasks, names)
-    if not names or _changes(env, tasks[0]) is None:
-        return np.stack([final, final, 0 * final], 1)
-    known = entry_names(env)
-    changes = np.array([_changes(env, task) for task in tasks])
-    return np.hstack([final[:, None], changes[..., [known.index(name) for name in names]]])
+    def timelines(self, tasks: Sequence[Any]) -> np.ndarray:
+        """[tasks, 3, names]: the numbers, what they are at first, and the step when they change."""
+        found = np.zeros((len(tasks), 3, size := len(self.known)))
+        for timeline, task in zip(found, tasks if size else (), strict=False):
+            numbers = task_numbers(task_code(self.env, task))
+            if numbers is None or len(numbers) != size or not np.isfinite(numbers).all():
+                raise UserError(
+                    f"every task of {env_name(self.env)} has to be {size} finite numbers, "
+                    f"and one is {reprlib.repr(task)}"
+                )
+            timeline[:2] = numbers
+            if (changes := _changes(self.env, task)) is not None:
+                timeline[1:] = changes
+        return found[..., self.columns]
 
 
 def _changes(env: Env, task: Any) -> np.ndarray | None:

@@ -21,7 +21,7 @@ from meta_rl.methods.identify import windows
 from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
 from meta_rl.methods.identify.policy import raw_steps
 from meta_rl.methods.identify.windows import WINDOW, draw_windows
-from meta_rl.sim.shown import entry_names, task_entries
+from meta_rl.sim.shown import TaskReader, entry_names
 from meta_rl.util.formats import read_csv
 
 
@@ -97,17 +97,19 @@ def random_steps(*shape):
     return Steps(torch.randn(*shape, 5), seen * torch.randn(*shape, 4), seen)
 
 
-def test_the_estimate_of_the_task_and_its_loss_by_hand(float64):
-    estimator = FromTask(5, 4, [6], 3)
+@pytest.mark.parametrize("kept", [1, 0.7])
+def test_the_estimate_of_the_task_and_its_loss_by_hand(kept, float64):
+    estimator = FromTask(5, 4, [6], 3, 1 - kept)
     params = estimator.network.initial(np.random.default_rng(0))
-    steps, labels = random_steps(2, 2, 3), torch.randn(2, 3)
-    for trial, label in enumerate(labels):
-        precision, weighted, errors = 1.0, 0.0, []
-        for cause, outcome, seen in zip(*(p[trial].flatten(0, 1) for p in steps), strict=True):
+    steps, labels = random_steps(2, 2, 3), torch.randn(2, 2, 3, 3)
+    for trial in range(2):
+        precision, weighted, errors = 0.0, 0.0, []
+        parts = (part[trial].flatten(0, 1) for part in (*steps, labels))
+        for cause, outcome, seen, label in zip(*parts, strict=True):
             out = estimator.network(params, torch.cat([cause, outcome, seen[:1]])[None])[0]
             p = torch.log(1 + torch.exp(out[3:] - 1)) + 0.02
-            precision, weighted = precision + p, weighted + p * out[:3]
-            errors.append((weighted / precision - label).square().mean())
+            precision, weighted = kept * precision + p, kept * weighted + p * out[:3]
+            errors.append((weighted / (1 + precision) - label).square().mean())
         found = estimator.errors(params, steps, labels)[trial]
         torch.testing.assert_close(found, torch.stack(errors).mean())
 
@@ -142,7 +144,9 @@ def test_learning_sees_the_estimates_and_the_policy_that_acted(keys, float64):
     (trainer := build(**keys)).train()
     policy, episodes = trainer.policy, trainer.sampler.obtain_samples()
     params = policy.params[policy.places["estimator"]]
-    evidence = policy.estimator.evidence(params, policy.steps(**raw_steps(episodes)))
+    evidence = policy.estimator.evidence(
+        params, policy.steps(*map(policy.tensor, raw_steps(episodes).values()))
+    )
     for trial in np.split(np.arange(len(evidence)), episodes.trials().row_bounds[1:-1]):
         z = policy.estimator.estimate(evidence[trial].cumsum(0) - evidence[trial])
         np.testing.assert_allclose(episodes.agent_infos["estimate"][trial], z, atol=1e-7)
@@ -271,7 +275,7 @@ def test_a_test_and_an_agent_give_each_entry_in_its_own_units(capsys):
 
 
 def test_errors_and_verdicts_by_hand():
-    truth = np.array([[1.0, 1, 1, 5], [-1, -1, -1, 5]])
+    truth = np.array([[1.0, 1, 1, 5], [-1, -1, -1, 5]])[:, None].repeat(3, 1)
     values = np.zeros((2, 3, 4))
     values[0, 2], values[1, 1], values[1, 2] = [0.9, 0.3, 0, 5], [-0.9, -0.3, 0.5, 5], np.nan
     few = Estimates(list("abcd"), truth, np.arange(3), {0: values})
@@ -314,9 +318,10 @@ def test_names_and_numbers_of_a_randomized_family_agree():
     names = ["body_mass", "goal", "jnt_stiffness[bshin]", "jnt_stiffness[ffoot]"]
     task = {"jnt_stiffness": [1.1, 1.2], "goal": 2.5, "body_mass": [1.5]}
     assert entry_names(env) == names
-    assert task_entries(env, [task], names[::-1]).tolist() == [[1.2, 1.1, 2.5, 1.5]]
+    assert TaskReader(env, names[::-1]).timelines([task])[:, 0].tolist() == [[1.2, 1.1, 2.5, 1.5]]
     coded = meta_rl.make_env("test_identify:Coded", randomize=rules)
-    assert task_entries(coded, [task], ["goal[0][1]", "body_mass"]).tolist() == [[5, 1.5]]
+    found = TaskReader(coded, ["goal[0][1]", "body_mass"]).timelines([task])
+    assert found.tolist() == [[[5, 1.5], [5, 1.5], [0, 0]]]
 
 
 def test_a_cue_needs_no_reward_and_a_sparse_reward_gets_a_notice():

@@ -88,8 +88,8 @@ def test_the_unroll_equals_a_plain_loop_and_the_first_ratio_is_one(keys):
                 seen = inputs[None, None], feedback[None, None]
                 output, state = policy.unroll(policy.params, *seen, state)
                 expected.append(output[0, 0])
-                step = path["actions"][[t]], path["env_rewards"][[t]], path["dones"][[t]]
-                feedback = policy.feedback(inputs[None], *step)[0]
+                step = path["actions"][[t]], [path["env_rewards"][[t]]], [path["dones"][[t]]]
+                feedback = policy.feedback(inputs[None], *map(policy.tensor, step))[0]
     stage = whole_stage(policy, samples)
     torch.testing.assert_close(stage.memory[0], torch.stack(expected))
     torch.testing.assert_close(stage.ratio, torch.ones_like(stage.ratio))
@@ -101,11 +101,11 @@ def test_the_unroll_equals_a_plain_loop_and_the_first_ratio_is_one(keys):
 
 def test_feedback_by_hand():
     policy = build(**RL2, env=TwoDials).policy
-    steps = torch.tensor([[7], [8]]), np.array([[1, 0], [0, 2]]), [0.5, -2], [False, True]
+    steps = map(policy.tensor, ([[7], [8]], [[1, 0], [0, 2]], [[0.5], [-2]], [[0], [1]]))
     expected = [[7, 0, 1, 1, 0, 0, 0.5, 0], [8, 1, 0, 0, 0, 1, -2, 1]]
     assert policy.feedback(*steps).tolist() == expected
     policy = build(**RL2, normalization_scale=2).policy
-    step = torch.tensor([[7, 8]]), np.array([[3, -1.0]]), [0], [False]
+    step = map(policy.tensor, ([[7, 8]], [[3, -1]], [[0]], [[0]]))
     assert policy.feedback(*step).tolist() == [[7, 8, 2, -1, 0, 0]]
 
 

@@ -1,6 +1,7 @@
 """PPO on the estimate that the policy acted on, and supervised learning for the estimator."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any, Literal
@@ -16,7 +17,7 @@ from meta_rl.methods.identify.policy import EstimatingPolicy
 from meta_rl.methods.method import Parts
 from meta_rl.rollout.sampler import MAMLSampler
 from meta_rl.rollout.workers.local import Worker, Workers
-from meta_rl.sim.shown import MAX_TASK_NUMBERS, entry_names, task_timelines, varying_entries
+from meta_rl.sim.shown import MAX_TASK_NUMBERS, TaskReader, entry_names, varying_entries
 from meta_rl.util.checks import NonNegative
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Keys, Role, Values, configurable, keys_of, taken
@@ -37,7 +38,7 @@ class SourceKey(Keys):
 
 @configurable
 class Identify(Estimating):
-    """Each of the estimator's updates takes 16 steps of every trial, and as many earlier ones.
+    """Each of the estimator's updates takes 16 steps of up to 64 trials, and as many older ones.
 
     Args:
         policy: An `EstimatingPolicy`.
@@ -80,10 +81,12 @@ class Identify(Estimating):
         policy, updates = self.policy, self.estimator_minibatches
         if not policy.identify_entries and self.itr > 1:  # the first batch gave no evidence
             policy.z_normalizer.update(workers.sum(_estimate_moments))
-        grid = self.trials, updates, 2, windows.WINDOW
+        groups = min(math.ceil(self.trials / windows.TRIALS), updates)
+        each = math.ceil(updates / groups)
+        grid = self.trials, each, 2, windows.WINDOW
         if self.earlier and self.earlier["labels"].shape[:-1] != grid:
             self.earlier = {}  # a resumed run has been given other sizes
-        plan = windows.Plan(self.seed, self.itr, updates, self.estimator_noise)
+        plan = windows.Plan(self.seed, self.itr, each, groups, self.estimator_noise)
         shares = workers.map(windows.prepare, policy, self.earlier, plan)
         self.earlier = {key: np.concatenate([share[key] for share in shares]) for key in shares[0]}
         return self.estimator.fit(range(updates), functools.partial(workers.sum, windows.gradient))
@@ -102,7 +105,7 @@ class Identify(Estimating):
         if not names or not set(names) <= set(known := entry_names(env)):
             return None
         values = {k: self.policy.in_own_units(e.agent_infos["estimate"]) for k, e in rounds.items()}
-        found = Estimates.of(names, task_timelines(env, tasks, names), rounds, values)
+        found = Estimates.of(names, TaskReader(env, names).timelines(tasks), rounds, values)
         return replace(found, left_out=[name for name in known if name not in names])
 
 

@@ -19,6 +19,7 @@ from meta_rl.rollout.workers.local import Worker
 from meta_rl.util.seeding import stream
 
 WINDOW = 8  # steps
+TRIALS = 64  # beyond this many, groups of them take turns
 FROM_START = 0.25  # the share of windows that begin with their trial, where an estimate gains most
 RENEWED = 0.01  # the least share of the earlier windows that an iteration replaces
 
@@ -38,8 +39,9 @@ class Windows(NamedTuple):
     """A worker's data for one iteration. Its rows are the fresh trials, and then earlier ones."""
 
     estimator: FromTask | FromDynamics
-    steps: Steps  # [rows, updates, 2, WINDOW, ...]
-    labels: Tensor  # [rows, updates, 2, WINDOW, entries]
+    steps: Steps  # [rows, windows, 2, WINDOW, ...]
+    labels: Tensor  # [rows, windows, 2, WINDOW, entries]
+    groups: np.ndarray  # [rows, count of groups] of bool
 
 
 class Plan(NamedTuple):
@@ -47,30 +49,34 @@ class Plan(NamedTuple):
 
     seed: int
     itr: int
-    updates: int
+    windows: int  # of each trial
+    groups: int
     noise: float
 
 
 def prepare(worker: Worker, policy: EstimatingPolicy, earlier: Arrays, plan: Plan) -> Arrays:
     """Returns its share of what `earlier` is next time: a fair sample of all windows so far.
 
-    Those are [trials, updates, ...], and not standardised, since the statistics drift.
+    Those are [trials, windows, ...], and not standardised, since the statistics drift.
     """
     sampler, trials = worker.sampler, worker.latest.episodes.trials()
-    (seed, itr, updates, _), places, chances = plan, [], []
+    (seed, itr, count, *_), places, chances = plan, [], []
     for task, rows in enumerate(trials.task_rows, sampler.first_task):
         rng = stream(seed, "windows", itr, task)  # so that nothing depends on the workers
         for first, length in _stretches(trials, rows, sampler.steps_per_env):
-            drawn = draw_windows(rng, length, updates)
+            drawn = draw_windows(rng, length, count)
             if policy.forgetting:  # then the order of the steps counts
-                drawn = np.sort(drawn.reshape(updates, -1)).reshape(drawn.shape)
+                drawn = np.sort(drawn.reshape(count, -1)).reshape(drawn.shape)
             places.append(first + drawn)
-            chances.append(rng.random(updates))
+            chances.append(rng.random(count))
     steps = raw_steps(worker.latest.episodes) | {"labels": trials.labels}
     fresh = {name: values[np.array(places)] for name, values in steps.items()}
     first = sampler.first_task * sampler.rollouts_per_meta_task
     kept = {name: values[first:][: len(places)].copy() for name, values in earlier.items()} or fresh
-    data = _as_read(policy, {k: np.concatenate([fresh[k], kept[k]]) for k in fresh})
+    groups = np.eye(plan.groups, dtype=bool)[
+        np.tile(first + np.arange(len(places)), 2) % plan.groups
+    ]
+    data = _as_read(policy, {k: np.concatenate([fresh[k], kept[k]]) for k in fresh}, groups)
     if plan.noise:
         for k, causes in enumerate(data.steps.causes.unflatten(0, (2, -1)).unbind(1), first):
             causes += policy.tensor(
@@ -92,25 +98,31 @@ def _stretches(trials: Episodes, rows: slice, steps_per_env: int | None) -> list
     return [max(stretches, key=lambda stretch: stretch[1]) for _, stretches in slots]
 
 
-def _as_read(policy: EstimatingPolicy, raw: Arrays) -> Windows:
+def _as_read(policy: EstimatingPolicy, raw: Arrays, groups: np.ndarray) -> Windows:
     labels, grid = raw.pop("labels"), raw["rewards"].shape[:4]
     steps = policy.steps(**{k: policy.tensor(values).flatten(0, 3) for k, values in raw.items()})
     labels = policy.z_normalizer.of_array(labels) if policy.identify_entries else labels
     return Windows(
-        policy.estimator, Steps(*(part.unflatten(0, grid) for part in steps)), policy.tensor(labels)
+        policy.estimator,
+        Steps(*(part.unflatten(0, grid) for part in steps)),
+        policy.tensor(labels),
+        groups,
     )
 
 
 def gradient(worker: Worker, params: Tensor, update: int) -> Sums:
-    rows = np.arange(len(worker.kept(Windows).labels))
-    chunks = in_chunks(rows, chunk_steps() // (2 * WINDOW), worker.pieces)
-    return worker.sum_pieces(_piece, Windows, chunks, params, update)
+    groups = worker.kept(Windows).groups
+    window, group = divmod(update, groups.shape[1])
+    chunks = in_chunks(
+        np.flatnonzero(groups[:, group]), chunk_steps() // (2 * WINDOW), worker.pieces
+    )
+    return worker.sum_pieces(_piece, Windows, chunks, params, window)
 
 
-def _piece(data: Windows, rows: np.ndarray, params: Tensor, update: int) -> Sums:
-    windows = Steps(*(part[rows, update] for part in data.steps))
+def _piece(data: Windows, rows: np.ndarray, params: Tensor, window: int) -> Sums:
+    windows = Steps(*(part[rows, window] for part in data.steps))
 
     def loss(params: Tensor) -> Tensor:
-        return data.estimator.errors(params, windows, data.labels[rows, update]).sum()
+        return data.estimator.errors(params, windows, data.labels[rows, window]).sum()
 
     return len(rows), *value_and_gradient(loss, params)

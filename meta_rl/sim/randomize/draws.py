@@ -35,7 +35,7 @@ class Varying:
 
     Args:
         at_step: For how many steps of each episode nothing is changed yet, or a range of them.
-        redraw: With `episode` the draw is a nuisance: new for each episode, and no part of the task.
+        redraw: With `episode` the draw is a nuisance: new each episode, and no part of the task.
     """
 
     spare = 0  # the random numbers that it needs beyond one for each draw

@@ -4,7 +4,7 @@ import copy
 import functools
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import mujoco
@@ -25,7 +25,7 @@ from meta_rl.sim.randomize.conditions import Conditions
 from meta_rl.sim.randomize.draws import AT_STEP, drawn_by
 from meta_rl.sim.randomize.entries import Entries
 from meta_rl.sim.randomize.recompiling import make_general
-from meta_rl.sim.randomize.rules import CORNERS
+from meta_rl.sim.randomize.rules import CORNERS, Rules
 from meta_rl.sim.randomize.trying import Simulation, Trial, check_effects
 from meta_rl.sim.shown import entry_names, task_code
 from meta_rl.util.errors import UserError
@@ -64,7 +64,7 @@ class Randomized(Portable, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstruc
             write_fields(self._model, nominal)
         self.has_goals = has_tasks(env)
         self.entries = entries = Entries(rules, env, self._own_fields())
-        self.rules: Any = entries.rules
+        self.rules = cast(Rules, entries.rules)  # or None, with effects alone
         self._writes = bool(self.rules) and not self._family
         if self._writes and (bodies := outgrown_bodies(self._model, self.rules.extremes)):
             make_general(env, bodies)
