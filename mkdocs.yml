@@ -31,6 +31,7 @@ nav:
   - How to:
       - Your own env: how-to/env.md
       - Your own robot: how-to/robot.md
+      - A legged robot: how-to/legged.md
       - Your own network: how-to/network.md
       - Your own effect: how-to/effect.md
       - Your own losses: how-to/algorithm.md
@@ -54,6 +55,7 @@ nav:
       - methods/rl2.md
       - methods/varibad.md
       - methods/identify.md
+      - methods/rma.md
       - methods/pearl.md
       - methods/ppo.md
       - methods/sac.md

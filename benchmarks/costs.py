@@ -2,6 +2,7 @@
 
 python benchmarks/costs.py network [PRESET]   # a user's module that equals the built-in MLP
 python benchmarks/costs.py effect [PRESET]    # the sticking actions of the manual
+python benchmarks/costs.py effects [PRESET]   # a delay, noise and pushes together
 python benchmarks/costs.py identify           # against the oracle, on reversed motors
 """
 
@@ -52,6 +53,16 @@ def effect(preset: str = typer.Argument("cavia")):
         Path(folder, "sticky.py").write_text(re.search("```python\n(.*?)```", page, re.S)[1])
         sys.path.append(folder)
         compare("Sticking actions", preset, {"wrappers": "sticky:Sticky"})
+
+
+@app.command()
+def effects(preset: str = typer.Argument("cavia")):
+    entries = [
+        {"effect": "action_delay", "steps": [0, 2]},
+        {"effect": "observation_noise", "std": 0.05, "bias": 0.02},
+        {"effect": "push", "speed": 0.5, "chance": 0.01},
+    ]
+    compare("A delay, noise and pushes", preset, {"randomize": entries}, threads=1)
 
 
 @app.command()

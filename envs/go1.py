@@ -60,9 +60,11 @@ class Go1Env(MujocoFamily):
         earned += 0.5 * np.exp(-4 * turning**2)
         posture = 0.5 * sim.qvel[:, 2] ** 2 + 0.02 * squared(sim.qvel[:, 3:5])
         posture += 4 * squared(gravity(sim)[:, :2]) + 30 * (sim.qpos[:, 2] - 0.27) ** 2
-        # A foot that moves is in the air, diagonal feet rise together, and no leg splays.
+        # A moving foot is in the air, one diagonal pair is above the other, and no leg splays.
         gait = 0.1 * (np.abs(1 - heights / CLEARANCE) * foot_speeds).sum(1)
-        gait += 3 * np.abs(heights[:, :2] - heights[:, :1:-1]).sum(1)
+        pairs = heights[:, [[0, 3], [1, 2]]]
+        lift = (pairs.min(2) - pairs.max(2)[:, ::-1]).max(1)
+        gait += 0.2 * (1 - np.clip(lift / 0.03, -1, 1))
         gait += 0.3 * squared(sim.qpos[:, 7::3]) + 0.02 * squared(action - sim.last_action)
         # Never below zero, or it would pay to fall.
         share = np.minimum(1, earned / (posture + gait + 1e-9)) / 4

@@ -40,6 +40,7 @@ python -c "from importlib.resources import files; assert (files('meta_rl') / 'py
 names_extra() {
   ! meta-rl "${@:2}" 2> said && grep --fixed-strings "pip install \".[$1]\"" said
 }
+names_extra export export run
 names_extra video video run
 names_extra offline collect run --out data.hdf5
 names_extra metaworld train ml1-reach

@@ -1,4 +1,4 @@
-"""A mass of 2 kg on a frictionless rail. A step of 0.1 s under the force u adds 0.05 u to its speed."""
+"""2 kg on a frictionless rail. A step of 0.1 s under the force u adds 0.05 u to its speed."""
 
 from pathlib import Path
 

@@ -44,6 +44,8 @@ def shrunk(words):
     small = {"n_itr": 2, "meta_batch_size": 2, "max_path_length": 5, "threads": 1}
     small |= {"test_path_length": 5} if " ml1" in text else {}
     small |= {"steps_per_env": 16} if re.match("train (ppo|gail)", text) else {}
+    if "dog.yaml" in words:  # whose motors fail late in an episode
+        small |= {"max_path_length": 301, "steps_per_env": 8}
     sizes = {"train": small, "sweep": small, "offline": OFFLINE}.get(command, {})
     keys = {key: value for key, value in sizes.items() if key != "env"}
     words = [word for word in words if word.partition("=")[0] not in [*keys, "max_steps"]]
@@ -144,7 +146,7 @@ def test_the_table_of_rules_suits_the_hopper():
     rules = re.findall(r"\| `(\{field.*)` \|", page)
     rules = [rule for rule in rules if "kp" not in rule]  # it has no servos
     keys = config.parse_overrides([f"randomize=[{', '.join(rules)}]"])
-    assert len(meta_rl.make_env("Hopper-v5", **keys).get_task()) == len(rules) == 7
+    assert len(meta_rl.make_env("Hopper-v5", **keys).get_task()) == len(rules) == 8
 
 
 def test_the_links_into_the_manual_lead_somewhere():

@@ -163,9 +163,9 @@ def test_earlier_windows_are_a_fair_sample_and_keep_their_own_labels():
     for _ in trainer.iterations():
         batches.append([task["=idle"] for task in trainer.sampler.tasks])
     kept = trainer.algo.earlier
-    idle, gear = kept["labels"].transpose(2, 0, 1)
+    idle, gear = np.moveaxis(kept["labels"], -1, 0)
     assert [np.isin(idle, b).mean() for b in batches] == pytest.approx([0.25] * 4, abs=0.07)
-    moves = 1e3 * gear[..., None, None] * kept["actions"][..., 0].clip(-1, 1)
+    moves = 1e3 * gear * kept["actions"][..., 0].clip(-1, 1)
     np.testing.assert_allclose((kept["following"] - kept["observations"])[..., 0], moves, atol=1e-5)
 
 
@@ -175,7 +175,7 @@ def test_noise_of_its_spread_reaches_the_causes_that_are_learned_from_and_nothin
     worker.sample(trainer.processor.samples_type)
     found = []
     for estimator_noise in 0, 0.4:
-        windows.prepare(worker, trainer.policy, {}, windows.Plan(1, 1, 20, estimator_noise))
+        windows.prepare(worker, trainer.policy, {}, windows.Plan(1, 1, 20, 1, estimator_noise))
         found.append(worker.kept(windows.Windows).steps)
     clean, noisy = found
     assert (noisy.causes - clean.causes).std().item() == pytest.approx(0.4, rel=0.05)
@@ -188,7 +188,13 @@ def test_a_run_resumes_with_other_sizes():
     edits = {"estimator_minibatches": 5, "meta_batch_size": 7, "n_itr": 4}
     settings.write_text(json.dumps(json.loads(settings.read_text()) | edits))
     (run := Run.resume("run")).train()
-    assert run.trainer.algo.earlier["labels"].shape == (7 * TINY["rollouts_per_meta_task"], 5, 2)
+    assert run.trainer.algo.earlier["labels"].shape == (
+        7 * TINY["rollouts_per_meta_task"],
+        5,
+        2,
+        WINDOW,
+        2,
+    )
 
 
 def actions_on(env, trainer):

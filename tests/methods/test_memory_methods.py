@@ -141,7 +141,7 @@ def test_advantages_run_on_through_a_trial():
 def test_the_critic_is_told_how_much_of_the_episode_and_of_the_trial_is_past():
     _, samples = sampled(**RL2 | {"trial_episodes": 2, "max_path_length": 2})
     expected = [[0, 0], [0.5, 0.25], [0, 0.5], [0.5, 0.75]]
-    assert samples.targets["progress"].tolist() == expected * 12
+    assert ((samples.targets["told"] + 2) / 4).tolist() == expected * 12
 
 
 def test_paths_that_a_user_has_looked_at_are_still_trials():
@@ -410,8 +410,10 @@ def test_an_agent_with_memory_needs_the_reward(bandit):
         agent(observation)
     with pytest.raises(UserError, match="reward=nan"):
         agent(observation, reward=np.nan)
-    with pytest.raises(UserError, match="memory"):
-        agent.to_torch()
+    with pytest.raises(UserError, match="reads the reward"):
+        (module := agent.to_torch())(
+            torch.zeros(1, 1), torch.zeros(1, module.state_size), torch.zeros(1)
+        )
     with pytest.raises(UserError, match="memory"):
         agent.policy.get_action(observation)
 

@@ -266,7 +266,7 @@ def test_a_script_in_promps_style_for_plain_ppo():
     ("keys", "message"),
     [
         ({"baseline": "MLPBaseline"}, "cannot serve an inner step"),
-        ({"algo": "ppo", "steps_per_env": 5}, "steps_per_env does not apply"),
+        ({"steps_per_env": 5}, "steps_per_env does not apply"),
         ({"algo": "ppo", "num_inner_grad_steps": 1}, "num_inner_grad_steps does not apply"),
         ({"algo": "npg", "max_backtracks": 1}, "max_backtracks does not apply"),
         ({"algo": "gail"}, "method=gail"),

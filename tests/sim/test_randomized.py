@@ -36,7 +36,8 @@ def played(env, tasks):
     rng = np.random.default_rng(0)
     batch.reset(ids, batch.draw_starts(rng, len(ids)))
     noise = batch.draw_noise(rng, len(ids))
-    steps = [batch.step(ids, np.tile(action, (len(ids), 1)), noise) for action in ACTIONS]
+    shape = len(ids), *env.action_space.shape
+    steps = [batch.step(ids, np.full(shape, action), noise) for action in ACTIONS]
     return np.stack([step.observations for step in steps], 1)
 
 
