@@ -13,7 +13,7 @@ import typer
 from meta_rl.util.formats import number, read_csv, write_csv
 
 POINTS = 100
-TEST = ("task", "step", "return", "success", "final_success")
+TEST = ("task", "step", "return", "success", "final_success", "speed_error", "fell")
 
 
 def rounded(value):

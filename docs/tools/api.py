@@ -16,7 +16,7 @@ SECTIONS = {
         TaskFamily(start transition observe noise succeeded diagnostics set_task get_task)
         MujocoFamily(reward_terms observe terminated position succeeded measures model_fields start
             goal_place paint use_fast_physics)
-        RandomPhysics check_env make_env Randomized WithTask NormalizedEnv normalize""",
+        RandomPhysics check_env make_env Randomized WithTask History NormalizedEnv normalize""",
     "Task families": " ".join(f"envs.{name}" for name in meta_rl.envs.NAMED),
     "Training by hand": """Trainer(train iterations save) Tester(train)
         MAMLSampler(update_tasks set_tasks obtain_samples) MetaSampler
@@ -32,11 +32,11 @@ SECTIONS = {
         losses.log_likelihood losses.likelihood_ratio losses.clipped losses.dice
         Gaussian(log_prob kl entropy) Categorical MultiCategorical""",
     "Algorithms": """ProMP PPOMAML TRPOMAML VPGMAML DICEMAML VPG_DICEMAML TRPO_DICEMAML
-        DynamicsCAVIA PPO TRPO NPG VPG RL2 VariBAD Identify SAC PEARL""",
+        DynamicsCAVIA PPO TRPO NPG VPG RL2 VariBAD Identify RMA SAC PEARL""",
     "Policies": """Policy(get_action get_actions likelihood_ratio get_param_values set_param_values
             switch_to_pre_update head sample acting_params add_parameter normalized tensor copy)
         GaussianMLPPolicy CategoricalMLPPolicy MetaGaussianMLPPolicy MetaCategoricalMLPPolicy
-        RecurrentPolicy BeliefPolicy EstimatingPolicy SquashedPolicy PosteriorPolicy
+        RecurrentPolicy BeliefPolicy EstimatingPolicy StudentPolicy SquashedPolicy PosteriorPolicy
         GaussianContextPolicy CategoricalContextPolicy GaussianModelPolicy CategoricalModelPolicy
         CNN""",
     "Processors": """MAMLSampleProcessor(process_samples) MetaSampleProcessor

@@ -35,7 +35,7 @@ TRAINING = {
     "Inner step": [MAMLAlgo, Variant],
     "Outer step": [rl.PPOMAML, rl.PPO, rl.TrustRegionMAML],
     "Memory": [rl.BeliefPolicy, rl.VariBAD],
-    "Identify": [SourceKey, rl.EstimatingPolicy, rl.Identify],
+    "Identify and RMA": [SourceKey, rl.EstimatingPolicy, rl.Identify, rl.RMA],
     "CAVIA on the dynamics": [rl.DynamicsCAVIA],
     "SAC and PEARL": [rl.ReplayProcessor, rl.PosteriorPolicy, rl.PEARL],
     **{name.upper(): [kind, *kind.other_classes] for name, kind in catalog.REWARDS.items()},
@@ -61,6 +61,7 @@ preset replaces many of these, and the file `params.json` of a run has the value
 WITH_PROMP = {"steps_per_env": None, "inner_type": "likelihood_ratio"}  # fixed there, not keys
 NO_DEFAULT = {"env": "", "expert": "", "dataset": "", "max_path_length": "the env's"}
 NO_DEFAULT |= {"identify_from": "by the env", "identify_entries": "all that vary"}
+NO_DEFAULT |= {"privileged_size": "the env's"}
 
 
 def defaults(kind, *configs):
