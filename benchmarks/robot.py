@@ -50,7 +50,8 @@ def episode(policy, task, spreads, rng, judge, seconds):
             model.actuator_gear[:, 0] = task["actuator_gear"]
         mujoco.mju_quat2Mat(turned := np.zeros(9), data.qpos[3:7])
         sensed = -turned[6:], data.qvel[3:6], task["goal"], (data.qpos - home)[7:], data.qvel[6:]
-        seen = np.float32([np.hstack([*sensed, sent[0]]) + rng.normal(0, spreads)])
+        clock = np.sin(2 * np.pi * data.time / 0.36 + np.array([0, np.pi / 2]))
+        seen = np.float32([np.hstack([*sensed, sent[0], clock]) + rng.normal(0, spreads)])
         began = time.perf_counter()
         action, state = policy.run(None, {"observation": seen, "state": state, "done": [False]})
         seconds.append(time.perf_counter() - began)
@@ -59,7 +60,7 @@ def episode(policy, task, spreads, rng, judge, seconds):
         data.ctrl = home[7:] + 0.6 * arrived[0]
         mujoco.mj_step(model, data, 4)
         fields = {name: getattr(data, name)[None] for name in ("qpos", "qvel", "sensordata")}
-        sim = SimpleNamespace(**fields, last_action=earlier)
+        sim = SimpleNamespace(**fields, last_action=earlier, time=np.array([data.time]))
         total += sum(judge.reward_terms(sim, None, arrived, np.array([task["goal"]])).values())[0]
         if judge.terminated(sim)[0]:
             break
@@ -75,7 +76,7 @@ def loop(folder: Path):
         policy = onnxruntime.InferenceSession(file, options)
         tested = run.test(0, deterministic=True, tasks=PLAN.tasks, out=temporary).mean()
         tasks = json.loads(Path(temporary, "tasks.json").read_text())
-    spreads, rng, judge, seconds = np.zeros(45), np.random.default_rng(0), Go1Env(), []
+    spreads, rng, judge, seconds = np.zeros(47), np.random.default_rng(0), Go1Env(), []
     for entry in run.experiment.settings["randomize"]:
         if "std" in entry:
             spreads[entry["columns"]] = entry["std"]

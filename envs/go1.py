@@ -12,7 +12,9 @@ from meta_rl.sim.mujoco.physics import MujocoFamily
 
 COMMANDS = (0.3, -0.3, -0.5), (1.0, 0.3, 0.5)  # forward and sideways in m/s, turning in rad/s
 REACH = 0.6  # rad from the rest pose, of a servo's target at full action
-CLEARANCE = 0.08  # m, of a swinging foot's centre
+FOOT, CLEARANCE = 0.023, 0.07  # m: a foot's radius, and how high it should swing
+STRIDE = 0.36  # s
+TROT = np.array([1, -1, -1, 1])  # the feet that swing together
 
 
 class Go1Env(MujocoFamily):
@@ -36,10 +38,10 @@ class Go1Env(MujocoFamily):
         return self.rest_pose[7:] + REACH * action
 
     def observe(self, sim: Sims) -> np.ndarray:
-        """Gravity, the gyroscope, the command, the joints' angles and speeds, the last action."""
+        """Gravity, the gyroscope, the command, the joints, the last action, the stride's clock."""
         angles, speeds = sim.qpos[:, 7:] - self.rest_pose[7:], sim.qvel[:, 6:]
         return np.hstack(
-            [gravity(sim), sim.qvel[:, 3:6], sim.task, angles, speeds, sim.last_action]
+            [gravity(sim), sim.qvel[:, 3:6], sim.task, angles, speeds, sim.last_action, clock(sim)]
         )
 
     def privileged(self, sim: Sims) -> np.ndarray:
@@ -52,23 +54,22 @@ class Go1Env(MujocoFamily):
     def reward_terms(
         self, sim: Sims, velocity: np.ndarray, action: np.ndarray, task: Any
     ) -> Arrays:
-        heights = sim.sensordata[:, 5:15:3]
+        heights = sim.sensordata[:, 5:15:3] - FOOT
+        wanted = CLEARANCE * np.maximum(TROT * clock(sim)[:, :1], 0)
         foot_speeds = np.linalg.norm(sim.sensordata[:, 15:27].reshape(-1, 4, 3)[..., :2], axis=2)
         error, turning = speed_error(sim, task), sim.qvel[:, 5] - task[:, 2]
         # The broad bell shows the way from a standstill, and the narrow one asks for precision.
         earned = 0.6 * np.exp(-4 * error**2) + 0.6 * np.exp(-25 * error**2)
         earned += 0.5 * np.exp(-4 * turning**2)
+        trot = 0.4 * np.exp(-squared(heights - wanted) / 0.003)
         posture = 0.5 * sim.qvel[:, 2] ** 2 + 0.02 * squared(sim.qvel[:, 3:5])
         posture += 4 * squared(gravity(sim)[:, :2]) + 30 * (sim.qpos[:, 2] - 0.27) ** 2
-        # A moving foot is in the air, one diagonal pair is above the other, and no leg splays.
-        gait = 0.1 * (np.abs(1 - heights / CLEARANCE) * foot_speeds).sum(1)
-        pairs = heights[:, [[0, 3], [1, 2]]]
-        lift = (pairs.min(2) - pairs.max(2)[:, ::-1]).max(1)
-        gait += 0.2 * (1 - np.clip(lift / 0.03, -1, 1))
+        gait = 0.1 * ((heights < 0.01) * foot_speeds).sum(1)  # for feet that drag
         gait += 0.3 * squared(sim.qpos[:, 7::3]) + 0.02 * squared(action - sim.last_action)
         # Never below zero, or it would pay to fall.
-        share = np.minimum(1, earned / (posture + gait + 1e-9)) / 4
-        return {"tracking": earned / 4, "posture": -share * posture, "gait": -share * gait}
+        share = np.minimum(1, (earned + trot) / (posture + gait + 1e-9)) / 4
+        costs = {"posture": -share * posture, "gait": -share * gait}
+        return {"tracking": earned / 4, "trot": trot / 4} | costs
 
     def terminated(self, sim: Sims) -> np.ndarray:
         """It has tilted by more than 53°, or sunk below 0.14 m."""
@@ -80,6 +81,11 @@ class Go1Env(MujocoFamily):
     def diagnostics(self, episodes: Episodes) -> Arrays:
         errors = episodes.row_sums(episodes.env_infos[MEASURED + "speed_error"]) / episodes.lengths
         return super().diagnostics(episodes) | {"speed_error": errors, "fell": 1.0 * episodes.fell}
+
+
+def clock(sim: Sims) -> np.ndarray:
+    """[n, 2]: the sine and cosine of the stride's phase."""
+    return np.sin(2 * np.pi * sim.time[:, None] / STRIDE + [0, np.pi / 2])
 
 
 def gravity(sim: Sims) -> np.ndarray:

@@ -15,7 +15,7 @@ SECTIONS = {
     "Writing an env": """
         TaskFamily(start transition observe noise succeeded diagnostics set_task get_task)
         MujocoFamily(reward_terms observe terminated position succeeded measures model_fields start
-            goal_place paint use_fast_physics)
+            controls privileged goal_place paint use_fast_physics)
         RandomPhysics check_env make_env Randomized WithTask History NormalizedEnv normalize""",
     "Task families": " ".join(f"envs.{name}" for name in meta_rl.envs.NAMED),
     "Training by hand": """Trainer(train iterations save) Tester(train)

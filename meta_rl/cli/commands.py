@@ -313,6 +313,10 @@ def export(
     module = Agent(run.trained.policy, run.trainer.env, True, run.trainer).to_torch()
     inputs, outputs = exporting.export(module, out)
     display.out.print(f"Wrote {out}: from {', '.join(inputs)} to {' and '.join(outputs)}")
+    if run.trainer.algo.adapts_by == "steps":
+        display.notes(
+            ["this is the policy before its inner step: see `agent.adapt` and `to_torch`"]
+        )
     if size := getattr(module, "state_size", 0):
         display.out.print(f"The state is [n, {size}], and zeros begin a trial.")
 

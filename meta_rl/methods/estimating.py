@@ -129,7 +129,7 @@ class Estimating(WithClipping):
         estimator_minibatches: Its Adam steps in an iteration.
     """
 
-    adapts_by = "memory"
+    adapts_by, cuts_trials = "memory", True
     policy_class: ClassVar[type[WithEstimate]]
     unused_keys: ClassVar[tuple[str, ...]] = "normalize_reward", "reward_alpha"
     defaults = {

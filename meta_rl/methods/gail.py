@@ -176,6 +176,8 @@ class GAIL(LearnedReward):
     def parts(cls, env: Env, values: Values, parts: Parts) -> Parts:
         if values.get("expert") is None:
             raise UserError("GAIL needs expert=PATH: a dataset or a run folder")
+        if values.get("history"):
+            raise UserError("an expert's dataset has no history, so GAIL takes none")
         others = [*parts.others, ("reward", cls), ("processor", GAILProcessor)]
         unused = [*parts.unused, "scale_reward", "normalize_reward", "reward_alpha"]
         return parts._replace(others=others, unused=unused)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from meta_rl.data.env_facts import Env, is_discrete
+from meta_rl.data.env_facts import Env, has_tasks, is_discrete
 from meta_rl.data.episodes import Episodes
 from meta_rl.data.estimates import Estimates
 from meta_rl.learn.processors import Processor
@@ -68,6 +68,8 @@ class Method(ABC):
         adapts_by: What a step of a test is. With `memory` it is one more episode that the policy
             has seen. With `steps` it is whatever `adapted` makes of a batch of episodes, and so it
             is with `fine-tuning`, which a test does only if it is asked to. None does not adapt.
+        cuts_trials: Whether it takes `steps_per_env` with tasks or a memory. A batch then begins
+            in the middle of trials, whose tasks need not be the sampler's `tasks`.
         rounds: The steps that a test takes by default, if not one. A memory's follow from
             `trial_episodes`.
     """
@@ -77,6 +79,7 @@ class Method(ABC):
     other_classes: ClassVar[tuple[type, ...]] = ()  # any more that `parts` reads keys from
     unused_keys: ClassVar[tuple[str, ...]] = ()
     adapts_by: ClassVar[Adapting] = None
+    cuts_trials: ClassVar[bool] = False
 
     defaults: ClassVar[Values] = {"n_itr": 1001, "meta_batch_size": 40, "hidden_sizes": (64, 64)}
     defaults |= {"rollouts_per_meta_task": 20}  # all four are those of the ProMP paper
@@ -118,6 +121,11 @@ class Method(ABC):
             inner_steps: Its `num_inner_grad_steps`.
         """
         self.processor = processor
+        carried = has_tasks(sampler.env) or self.remembers
+        if sampler.steps_per_env and carried and not self.cuts_trials:
+            raise UserError(
+                f"{type(self).__name__} learns from whole episodes here: set steps_per_env=null"
+            )
         if self.remembers:
             self.rounds = sampler.trial_episodes - 1
         elif self.learns_to_adapt:

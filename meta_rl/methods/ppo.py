@@ -38,7 +38,7 @@ class SingleTask(WithTaskSteps):
             takes `learning_rate`.
     """
 
-    adapts_by = "fine-tuning"
+    adapts_by, cuts_trials = "fine-tuning", True
     other_classes = BaselineKey, SampleProcessor, *BASELINES.values()
     defaults = {
         "max_steps": 1_000_000,

@@ -166,7 +166,7 @@ class RL2(WithClipping):
         value_weight: c, the weight of the critic's squared error, on standardised values.
     """
 
-    adapts_by = "memory"
+    adapts_by, cuts_trials = "memory", True
     policy_class: ClassVar[type[RecurrentPolicy]] = RecurrentPolicy
     processor_class = TrialProcessor
     # Rewards, values and advantages are always standardised.

@@ -3,10 +3,11 @@
 import functools
 import math
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from meta_rl.data.env_facts import Env, env_name
@@ -132,7 +133,7 @@ class RMA(Estimating):
     defaults = {"estimator_learning_rate": 2e-3}
 
     _: KW_ONLY
-    teacher_share: Fraction = 0.5
+    teacher_share: Annotated[Fraction, Field(lt=1)] = 0.5
 
     @classmethod
     def parts(cls, env: Env, values: Values) -> Parts:

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from meta_rl.data.env_facts import Env, env_name, has_method, space_sizes
+from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks, space_sizes
 from meta_rl.data.episodes import SUM, Arrays, Episodes, info_metrics
 from meta_rl.data.spaces import picture_shape
 from meta_rl.sim.family import Family, TaskFamily
@@ -74,8 +74,9 @@ def check_horizon(env: Env, steps: int) -> None:
 
 
 def changes_in_episodes(env: Env) -> bool:
-    """Whether `randomize` has an entry with an `at_step`."""
-    return isinstance(inner := inner_env(env), Randomized) and bool(inner.entries.timed)
+    """Whether `randomize` has an `at_step` for a part of the task."""
+    entries = inner.entries.of_task if isinstance(inner := inner_env(env), Randomized) else []
+    return any(each.entry.at_step for each in entries)
 
 
 def privileged_size(env: Env) -> int:
@@ -133,7 +134,7 @@ def metrics(env: Env, episodes: Episodes) -> Arrays:
 
 
 def diagnose(env: Env, episodes: Episodes, whole: bool = True) -> logger.Figures:
-    """The env's own figures. Those that we wrote are left out unless the episodes are `whole`."""
+    """The env's own figures. Unless the episodes are `whole`, a family gives few of them."""
     family, hook = env.unwrapped, None
     if has_method(env, "log_diagnostics"):
         hook = env.get_wrapper_attr("log_diagnostics")
@@ -141,7 +142,11 @@ def diagnose(env: Env, episodes: Episodes, whole: bool = True) -> logger.Figures
     ours = isinstance(family, Family) and family.diagnostics.__module__.startswith("meta_rl.")
     spreads = family.spreads if isinstance(family, Family) else ()
     figures: logger.Figures = {}
-    for key, values in metrics(env, episodes).items() if whole or not ours else ():
+    if whole or not (ours or (isinstance(family, Family) and has_tasks(env))):
+        found = metrics(env, episodes)
+    else:  # a figure of a whole episode would mislead, and a mean over steps does not
+        found = {k: v for k, v in episodes.env_infos.items() if k.startswith(MEASURED)}
+    for key, values in found.items():
         name = "{}" + key if key in spreads else key.replace("{}", "{ }")
         figures[name] = Moments.of(np.asarray(values)[~np.isnan(values)])
     if hook and users_hook:

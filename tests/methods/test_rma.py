@@ -29,7 +29,7 @@ def test_the_student_is_a_convolution_over_time(float64):
     torch.testing.assert_close(student(params, x), y.mT.flatten(1) @ last + last_bias)
 
 
-@pytest.mark.parametrize(("share", "moves"), [(1, True), (0, False)])
+@pytest.mark.parametrize(("share", "moves"), [(0.9, True), (0, False)])
 def test_the_teacher_learns_only_in_its_share_of_the_run(share, moves):
     trainer, rows = build(**RMA, teacher_share=share), []
     place = trainer.policy.places["teacher"]

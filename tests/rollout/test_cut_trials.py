@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import IDENTIFY, ONE, RL2, RMA, TINY, VARIBAD, build, stopped, trained
+from helpers import IDENTIFY, ONE, PEARL, RL2, RMA, TINY, VARIBAD, build, stopped, trained
 from sliding import EVERYTHING, REVERSED
 
 from meta_rl import Run, UserError, Worker, Workers
@@ -95,3 +95,15 @@ def test_long_episodes_of_a_body_are_cut_unless_the_batch_is_sized_for_whole_one
     assert not Run.create("blind", keys | {"meta_batch_size": 8}).trainer.sampler.steps_per_env
     with pytest.raises(UserError, match="steps_per_env does not apply to algo=promp"):
         Run.create("promp", keys | {"steps_per_env": 5})
+
+
+def test_a_method_that_files_steps_under_their_task_refuses_cut_trials():
+    trainer = build(**PEARL)
+    trainer.sampler.steps_per_env = 5
+    with pytest.raises(UserError, match="PEARL learns from whole episodes"):
+        trainer.train()
+
+
+def test_a_cut_batch_logs_means_over_steps_and_no_figure_of_an_episode():
+    _, (row,) = trained(**ONE | {"env": "Go1Env", "n_itr": 1, "max_path_length": 400})
+    assert 0.3 < row["Step_0-measured_speed_error"] < 1.2 and "Step_0-fell" not in row

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import ONE, build
-from sliding import DELAY, HEAVIER, NOISE, PUSH, REVERSED
+from sliding import DELAY, HEAVIER, NOISE, PUSH, REVERSED, Mass
 
 import meta_rl
 from meta_rl import UserError, make_env
@@ -139,3 +139,20 @@ def test_only_the_critic_sees_what_is_privileged():
 def test_a_bad_entry_is_refused_with_its_cause(env, entry, message):
     with pytest.raises(UserError, match=message):
         build(**ONE | {"env": env, "randomize": [entry]})
+
+
+def test_under_a_wrapper_the_observation_still_has_the_action_that_was_sent():
+    wrappers = [{"RescaleAction": {"min_action": np.float32(-1), "max_action": np.float32(1)}}]
+    env = make_env("sliding:Servo", None, wrappers, [DELAY | {"steps": 2}])
+    env.reset(seed=0)
+    assert [env.step(np.float32([a]))[0][1] for a in (0.25, 0.5, 1)] == [0.75, 1.5, 3]
+
+
+def test_controls_cannot_read_what_a_checkpoint_would_lose():
+    class Derived(Mass):
+        def controls(self, sim, action):
+            return action + sim.xpos[:, 1, :1]
+
+    (env := Derived()).reset(seed=0)
+    with pytest.raises(UserError, match="but not xpos"):
+        env.step(np.zeros(1))

@@ -140,8 +140,6 @@ class MAMLAlgo(WithTaskSteps):
         return Parts(super().parts(env, values).policy, others, chosen | names, unused)
 
     def join(self, sampler: MAMLSampler, processor: Any, inner_steps: int) -> None:
-        if sampler.steps_per_env:
-            raise UserError("an inner step needs whole episodes: set steps_per_env=null")
         super().join(sampler, processor, inner_steps)
         self.rounds = inner_steps
         if inner_steps and not has_tasks(env := sampler.env):

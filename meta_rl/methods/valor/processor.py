@@ -104,6 +104,8 @@ class VALORProcessor(Relabeler):
         self.weights = Weights(params, decoder_learning_rate)
 
     def process(self, workers: Workers) -> logger.Figures:
+        if any(workers.map(_is_cut)):
+            raise UserError("VALOR learns from whole episodes: set steps_per_env=null")
         count = self.env.num_contexts
         figures = self.processor.process(workers) if self.k else {}
         scores, differences, own = workers.sum(_score, self.decoder, self.weights.params, count)
@@ -170,3 +172,7 @@ def _gradient(worker: Worker, decoder: Decoder, params: Tensor, count: int) -> S
         return -decoder(params, differences, count)[np.arange(len(contexts)), contexts].sum()
 
     return len(contexts), *value_and_gradient(loss, params)
+
+
+def _is_cut(worker: Worker) -> bool:
+    return not worker.latest.episodes.whole.all()

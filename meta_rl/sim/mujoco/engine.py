@@ -66,6 +66,15 @@ class Sims:
         raise ValueError(f"sim.{field} is read-only")
 
 
+class States(Sims):
+    """The same between two steps, when what MuJoCo derives from the state is in no checkpoint."""
+
+    def __getattr__(self, field: str) -> Any:
+        if field != "task" and not self._batch.bind(field).flags.writeable:
+            raise UserError(f"controls may read the state, such as qpos and qvel, but not {field}")
+        return super().__getattr__(field)
+
+
 class MujocoBatch(FamilyBatch):
     """`size` simulations of a `MujocoFamily`, on at most `threads` threads."""
 
@@ -255,7 +264,7 @@ class MujocoBatch(FamilyBatch):
     def step(self, ids: np.ndarray, actions: np.ndarray, noise: np.ndarray) -> Step:
         family, sim, task = self.family, Sims(self, ids), self.tasks_of(ids)
         with self._reading():
-            controls = family.controls(Sims(self, ids), actions)
+            controls = family.controls(States(self, ids), actions)
         if np.shape(controls) != (wanted := (len(ids), family.model.nu)):
             raise ValueError(f"the controls have shape {np.shape(controls)}, not {wanted}")
         self.bind("ctrl")[ids] = controls

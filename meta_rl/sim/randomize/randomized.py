@@ -9,6 +9,7 @@ from typing import Any, cast
 import gymnasium
 import mujoco
 import numpy as np
+from gymnasium import ActionWrapper
 from gymnasium.spaces import Box, unflatten
 from gymnasium.utils import RecordConstructorArgs
 
@@ -246,8 +247,13 @@ class Randomized(Portable, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstruc
             mujoco_data(self.env).qvel[dofs] += kicks[0]
 
     def tell(self, ids: np.ndarray, actions: np.ndarray) -> None:
-        if self._family is self.env:  # a wrapper in between may have actions of its own
-            self._family.single.sent = actions
+        if self._family:  # as the wrappers in between would pass them on
+            layer, (action,) = self.env, own_actions(self.action_space, actions)
+            while isinstance(layer, gymnasium.Wrapper):
+                action = layer.action(action) if isinstance(layer, ActionWrapper) else action
+                layer = layer.env
+            if np.shape(action) == layer.action_space.shape:
+                self._family.single.sent = np.array([action], float)
 
     # Playing
 
