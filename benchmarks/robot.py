@@ -57,7 +57,7 @@ def episode(policy, task, spreads, rng, judge, seconds):
         seconds.append(time.perf_counter() - began)
         earlier, arrived, sent = arrived, sent if task["action_delay"][0] else action, action
         data.qvel[:2] += (rng.random() < 0.005) * rng.uniform(-0.5, 0.5, 2)
-        data.ctrl = home[7:] + 0.6 * arrived[0]
+        data.ctrl = home[7:] + 1.2 * arrived[0]
         mujoco.mj_step(model, data, 4)
         fields = {name: getattr(data, name)[None] for name in ("qpos", "qvel", "sensordata")}
         sim = SimpleNamespace(**fields, last_action=earlier, time=np.array([data.time]))

@@ -11,7 +11,7 @@ from meta_rl.sim.mujoco.engine import MEASURED, Sims
 from meta_rl.sim.mujoco.physics import MujocoFamily
 
 COMMANDS = (0.3, -0.3, -0.5), (1.0, 0.3, 0.5)  # forward and sideways in m/s, turning in rad/s
-REACH = 0.6  # rad from the rest pose, of a servo's target at full action
+REACH = 1.2  # rad from the rest pose, of a servo's target at full action
 FOOT, CLEARANCE = 0.023, 0.07  # m: a foot's radius, and how high it should swing
 STRIDE = 0.36  # s
 TROT = np.array([1, -1, -1, 1])  # the feet that swing together
@@ -65,11 +65,11 @@ class Go1Env(MujocoFamily):
         posture = 0.5 * sim.qvel[:, 2] ** 2 + 0.02 * squared(sim.qvel[:, 3:5])
         posture += 4 * squared(gravity(sim)[:, :2]) + 30 * (sim.qpos[:, 2] - 0.27) ** 2
         gait = 0.1 * ((heights < 0.01) * foot_speeds).sum(1)  # for feet that drag
-        gait += 0.3 * squared(sim.qpos[:, 7::3]) + 0.02 * squared(action - sim.last_action)
-        # Never below zero, or it would pay to fall.
-        share = np.minimum(1, (earned + trot) / (posture + gait + 1e-9)) / 4
-        costs = {"posture": -share * posture, "gait": -share * gait}
-        return {"tracking": earned / 4, "trot": trot / 4} | costs
+        gait += 0.3 * squared(sim.qpos[:, 7::3]) + 0.08 * squared(action - sim.last_action)
+        terms = {"tracking": earned / 4, "trot": trot / 4}
+        # Untidiness takes a share and never all, or after a fault it would cost nothing to fall.
+        untidy = np.expm1(-0.6 * (posture + gait)) * sum(terms.values())
+        return terms | {"untidy": untidy, "alive": np.full(len(error), 0.1)}
 
     def terminated(self, sim: Sims) -> np.ndarray:
         """It has tilted by more than 53°, or sunk below 0.14 m."""

@@ -30,13 +30,14 @@ LONG_EPISODES: Values = {
     "steps_per_env": 24,
     "hidden_sizes": (96, 96),
     "hidden_nonlinearity": "relu",
+    "normalization_scale": 2,
     "init_std": 0.35,
     "discount": 0.98,
     "gae_lambda": 0.9,
-    "entropy_bonus": 0.005,
+    "entropy_bonus": 0.004,
     "max_epochs": 5,
     "num_minibatches": 8,
-    "learning_rate": 2e-3,
+    "learning_rate": 1.5e-3,
     "final_rate_share": 0.1,
 }
 
