@@ -39,7 +39,10 @@ class Normalizer:
         share, shift = new.count / self.count, new.mean - self.mean
         self.var = (1 - share) * self.var + share * new.std**2 + share * (1 - share) * shift**2
         self.mean = self.mean + share * shift
+
+    def __setattr__(self, name: str, value: Any) -> None:
         vars(self).pop("_scale", None)
+        super().__setattr__(name, value)
 
     def __call__(self, x: Tensor, clip: bool = True) -> Tensor:
         """[..., features], standardised and clipped to ±10."""

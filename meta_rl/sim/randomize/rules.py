@@ -267,7 +267,10 @@ class Rules:
         return names
 
     def draw(self, rng: np.random.Generator) -> Arrays:
-        return {name: p.rule.each(rng.uniform(size=p.size)) for name, p in self.placed.items()}
+        return {
+            name: p.rule.draws(rng.uniform(size=(1, p.size + p.rule.spare)))[0]
+            for name, p in self.placed.items()
+        }
 
     def applied(self, model: mujoco.MjModel, given: Arrays, draws: Arrays) -> Arrays:
         """The values [n, ...] of each field that is `given` or that the rules change.
