@@ -170,7 +170,6 @@ def baselines():
 
 def identifying(rows, **options):
     rows = [(label, f"identifying/{name}") for label, name in rows]
-    rows = [row for row in rows if stored(row[1])]
     return comparison(rows, minutes=False, **options)  # some shared their core
 
 
