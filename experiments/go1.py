@@ -24,13 +24,13 @@ WALK: list[dict[str, Any]] = [
 FAULT = {"field": "actuator_gear", "choose": [0], "pick_one": 0.75, "at_step": [50, 300]}
 
 PRESETS: Presets = {
-    "go1-walk": {"env": "Go1Env", "randomize": WALK, "algo": "ppo", "max_steps": 4_000_000},
+    "go1-walk": {"env": "Go1Env", "randomize": WALK, "algo": "ppo", "max_steps": 3_000_000},
     "go1-faults": {
         "env": "Go1Env",
         "randomize": [*WALK, FAULT],
         "algo": "identify",
         "sees_reward": False,
-        "max_steps": 8_000_000,
+        "max_steps": 6_000_000,
     },
 }
 

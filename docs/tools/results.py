@@ -116,6 +116,15 @@ IDENTIFYING = [
     *identified("The throw", "throw"),
     *identified("A weak leg", "ant"),
 ]
+GO1 = [
+    ("`go1-walk`", "walk"),
+    ("`go1-faults`, which is `identify`", "identify"),
+    ("Blind: `algo=ppo`", "blind"),
+    ("A history: `algo=ppo history=5`", "history"),
+    ("`algo=rma`", "rma"),
+    ("`algo=rl2`", "rl2"),
+    ("The oracle: `algo=ppo observe_task=true`", "oracle"),
+]
 BASELINES = {
     "HalfCheetahRandDirecEnv": "promp",
     "HalfCheetahRandMotorsEnv": "cheetah-motors",
@@ -171,6 +180,19 @@ def baselines():
 def identifying(rows, **options):
     rows = [(label, f"identifying/{name}") for label, name in rows]
     return comparison(rows, minutes=False, **options)  # some shared their core
+
+
+def go1():
+    rows = []
+    for label, name in GO1:
+        runs = stored(f"go1/{name}")
+        cells = []
+        for column, digits in ("return", 0), ("speed_error", 3), ("fell", 2):
+            each = [run.at(0, column).mean() for run in runs]
+            seeds = f" ({'; '.join(shown(x, digits) for x in each)})" if len(runs) > 1 else ""
+            cells.append(f"**{shown(np.mean(each), digits)}**{seeds}")
+        rows.append([label, millions(runs), *cells])
+    return table(["Run", "Steps", "Return", "`speed_error`, m/s", "`fell`"], rows)
 
 
 def conditioning():
@@ -294,5 +316,5 @@ TABLES["pearl"] = functools.partial(comparison, PEARL, minutes=False)  # some sh
 TABLES |= {"published": published, "navigation": navigation, "meta-world": meta_world}
 TABLES["identifying"] = functools.partial(identifying, IDENTIFYING)
 TABLES["headline-physics"] = functools.partial(identifying, IDENTIFYING[:3], each_seed=False)
-TABLES |= {"baselines": baselines, "conditioning": conditioning}
+TABLES |= {"baselines": baselines, "conditioning": conditioning, "go1": go1}
 TABLES |= {"single-task": single_task, "sac": sac, "gail": gail, "offline": offline}

@@ -88,15 +88,22 @@ class Weights:
     def __init__(self, params: Tensor, learning_rate: float) -> None:
         self.params, self.adam = params, Adam(learning_rate)
 
-    def fit(self, batches: Iterable[T], sums: Callable[[Tensor, T], Sums]) -> float:
+    def fit(
+        self,
+        batches: Iterable[T],
+        sums: Callable[[Tensor, T], Sums],
+        basis: Callable[[Tensor], Tensor] = lambda vector: vector,
+    ) -> float:
         """A step on each batch, down the mean of its items' losses. Returns the steps' mean loss.
 
         `sums(params, batch)` gives the number of items, and the sums of their losses and gradients.
+        Adam works in the coordinates from which the symmetric map `basis` leads to the parameters.
         """
         losses = []
         for batch in batches:
             count, loss, gradient = sums(self.params, batch)
-            self.params = self.adam.step(self.params, torch.as_tensor(gradient / count))
+            gradient = basis(torch.as_tensor(gradient / count))
+            self.params = self.params + basis(self.adam.step(torch.zeros(()), gradient))
             losses.append(loss / count)
         return sum(losses) / len(losses)
 

@@ -18,7 +18,7 @@ from meta_rl.learn.processors import SampleProcessor
 from meta_rl.learn.stage import Batch, Stage
 from meta_rl.learn.step_rules import StepRule
 from meta_rl.methods.gradient import WithClipping
-from meta_rl.methods.method import LONG_EPISODES, Stopwatch
+from meta_rl.methods.method import LONG_CRITIC, LONG_EPISODES, Stopwatch
 from meta_rl.nets.actor import Acted, Actor, Remembering, TimeStep
 from meta_rl.nets.conditioning import Conditioning
 from meta_rl.nets.informed import InformedPolicy
@@ -156,7 +156,8 @@ class Estimating(WithClipping):
     one_task = {"trial_episodes": 1}
     # Here the critic soon knows what a state is worth. With hidden goals it first learns the goals.
     hidden_physics = {"lookahead": 0.5, "gae_lambda": 0.85}
-    long_episodes = LONG_EPISODES | {"trial_episodes": 1, "critic_minibatches": 8}
+    long_episodes = LONG_EPISODES | LONG_CRITIC
+    long_episodes |= {"trial_episodes": 1, "conditioning": "concatenate"}
 
     policy: Any
     _: KW_ONLY

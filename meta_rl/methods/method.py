@@ -28,18 +28,20 @@ Adapting = Literal["memory", "steps", "fine-tuning"] | None
 LONG_EPISODES: Values = {
     "meta_batch_size": 256,
     "steps_per_env": 24,
-    "hidden_sizes": (96, 96),
+    "hidden_sizes": (192, 128),
     "hidden_nonlinearity": "relu",
     "normalization_scale": 2,
     "init_std": 0.35,
-    "discount": 0.98,
+    "discount": 0.985,
     "gae_lambda": 0.9,
-    "entropy_bonus": 0.004,
+    "entropy_bonus": 0.005,
     "max_epochs": 5,
     "num_minibatches": 8,
-    "learning_rate": 1.5e-3,
-    "final_rate_share": 0.1,
+    "learning_rate": 5e-4,
+    "final_rate_share": 0.2,
+    "max_grad_norm": 0.5,
 }
+LONG_CRITIC: Values = {"critic_sizes": (192, 128), "critic_minibatches": 8}
 
 
 class Parts(NamedTuple):

@@ -20,7 +20,7 @@ from meta_rl.methods.gradient import (
     WithNaturalStep,
     WithTaskSteps,
 )
-from meta_rl.methods.method import LONG_EPISODES, Parts, Stopwatch
+from meta_rl.methods.method import LONG_CRITIC, LONG_EPISODES, Parts, Stopwatch
 from meta_rl.rollout.sampler import MAMLSampler
 from meta_rl.rollout.workers.local import Workers
 from meta_rl.util.checks import Count, NonNegative
@@ -103,7 +103,7 @@ class PPO(WithClipping, SingleTask):
 
     defaults = {"learning_rate": 5e-4, "final_rate_share": 0.18}
     defaults |= {"max_epochs": 10, "num_minibatches": 16}
-    long_episodes = LONG_EPISODES | {"critic_minibatches": 8}
+    long_episodes = LONG_EPISODES | LONG_CRITIC
 
     _: KW_ONLY
     max_epochs: Count = 5

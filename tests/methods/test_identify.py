@@ -7,6 +7,7 @@ import gymnasium
 import joblib
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
 from gymnasium.spaces import Box
 from helpers import IDENTIFY, PEARL, RL2, TINY, VARIBAD, build, command, stopped, timeless, trained
@@ -17,6 +18,7 @@ import meta_rl
 from meta_rl import Run, UserError, load_policy
 from meta_rl.data.estimates import Estimates
 from meta_rl.data.tasks import number_names, task_numbers
+from meta_rl.learn.optim import Weights, value_and_gradient
 from meta_rl.methods.identify import windows
 from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
 from meta_rl.methods.identify.policy import raw_steps
@@ -180,6 +182,24 @@ def test_noise_of_its_spread_reaches_the_causes_that_are_learned_from_and_nothin
     clean, noisy = found
     assert (noisy.causes - clean.causes).std().item() == pytest.approx(0.4, rel=0.05)
     assert torch.equal(noisy.outcomes, clean.outcomes)
+
+
+def test_learning_in_the_whitening_basis_equals_learning_on_whitened_inputs():
+    rng, estimator = np.random.default_rng(0), FromTask(1, 1, (4,), 1)
+    x = torch.tensor(rng.normal(size=(50, 1)) + 0.1 * rng.normal(size=(50, 3)))
+    products = x.T @ x / len(x)
+    matrix = torch.tensor(np.linalg.inv(scipy.linalg.sqrtm(products.numpy() + 0.01 * np.eye(3))))
+    basis, start = estimator.whitening(products), estimator.network.initial(rng).double()
+
+    def fitted(inputs, params, *basis):
+        def loss(params):
+            return (estimator.network(params, inputs) - x[:, :1] + x[:, 1:2]).square().sum()
+
+        weights = Weights(params, 0.01)
+        weights.fit(range(5), lambda params, _: (1, *value_and_gradient(loss, params)), *basis)
+        return estimator.network(weights.params, inputs)
+
+    torch.testing.assert_close(fitted(x, basis(start), basis), fitted(x @ matrix, start))
 
 
 def test_a_run_resumes_with_other_sizes():

@@ -62,7 +62,7 @@ def test_identify_follows_a_change_and_its_test_draws_that():
     usual = Run.create(
         "identify", TINY | IDENTIFY | {"env": "sliding:Mass", "randomize": [REVERSED]}
     )
-    assert usual.experiment.settings["forgetting"] == 0.05
+    assert usual.experiment.settings["forgetting"] == 0.15
 
 
 def test_the_curves_around_a_change_by_hand():

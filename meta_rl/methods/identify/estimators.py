@@ -1,6 +1,6 @@
 """The two estimators. Each turns a step into evidence, and a sum of evidence into an estimate z."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,6 +10,8 @@ from torch.nn.functional import softplus
 from meta_rl.nets.conditioning import combined
 from meta_rl.nets.dynamics import LinearInTask
 from meta_rl.nets.network import MLP
+
+LEAST_VARIANCE = 0.01  # so that whitening stretches no direction more than tenfold
 
 
 class Steps(NamedTuple):
@@ -40,9 +42,13 @@ class FromTask:
         self.network = MLP((causes + outcomes + 1, *sizes, 2 * z_size), "relu")
         self.evidence_size = 2 * z_size
 
+    @staticmethod
+    def inputs(steps: Steps) -> Tensor:
+        return torch.cat([steps.causes, steps.outcomes, steps.seen[..., :1]], -1)
+
     def evidence(self, params: Tensor, steps: Steps) -> Tensor:
         """p and p m, [..., evidence_size]."""
-        inputs = torch.cat([steps.causes, steps.outcomes, steps.seen[..., :1]], -1)
+        inputs = self.inputs(steps)
         outputs = self.network(params, inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
         value, certainty = outputs.chunk(2, -1)
         precision = softplus(certainty - 1) + 0.02
@@ -52,6 +58,22 @@ class FromTask:
         """[..., evidence_size] -> [..., z_size]"""
         precision, weighted = sums.chunk(2, -1)
         return weighted / (1 + precision)
+
+    def whitening(self, products: Tensor) -> Callable[[Tensor], Tensor]:
+        """A basis for its parameters, in which it learns as if its inputs were uncorrelated.
+
+        A fault shows in a small difference of inputs that move together, such as a servo's target
+        and its angle. `products` has the mean product of each two inputs, [inputs, inputs].
+        """
+        variances, axes = torch.linalg.eigh(products)
+        matrix = axes * (variances + LEAST_VARIANCE).rsqrt() @ axes.T
+        rows, columns = next(iter(self.network.shapes.values()))
+
+        def basis(vector: Tensor) -> Tensor:
+            kernel, rest = vector.tensor_split([rows * columns])
+            return torch.cat([(matrix.to(vector) @ kernel.view(rows, columns)).flatten(), rest])
+
+        return basis
 
     def errors(self, params: Tensor, windows: Steps, labels: Tensor) -> Tensor:
         """[trials]: the squared error of z after each of the steps [trials, 2, window, ...].

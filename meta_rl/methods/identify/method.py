@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import torch
 
 from meta_rl.data.env_facts import Env, env_name
 from meta_rl.data.episodes import Arrays, Episodes
@@ -21,6 +22,7 @@ from meta_rl.sim.shown import MAX_TASK_NUMBERS, TaskReader, entry_names, varying
 from meta_rl.util.checks import NonNegative
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Keys, Role, Values, configurable, keys_of, taken
+from meta_rl.util.runtime import serial_kernels
 from meta_rl.util.stats import Moments
 
 
@@ -48,7 +50,8 @@ class Identify(Estimating):
 
     policy_class = EstimatingPolicy
     other_classes = SourceKey, EstimateCritic, EstimateProcessor
-    with_changes = {"forgetting": 0.05}
+    with_changes = {"forgetting": 0.15}
+    long_episodes = Estimating.long_episodes | {"estimator_sizes": (192, 96)}
 
     _: KW_ONLY
     estimator_noise: NonNegative = 0.0
@@ -89,7 +92,13 @@ class Identify(Estimating):
         plan = windows.Plan(self.seed, self.itr, each, groups, self.estimator_noise)
         shares = workers.map(windows.prepare, policy, self.earlier, plan)
         self.earlier = {key: np.concatenate([share[key] for share in shares]) for key in shares[0]}
-        return self.estimator.fit(range(updates), functools.partial(workers.sum, windows.gradient))
+        sums = functools.partial(workers.sum, windows.gradient)
+        if not (policy.forgetting and policy.identify_entries):
+            return self.estimator.fit(range(updates), sums)
+        with serial_kernels():  # a change has to be told from a few steps, which is worth the cost
+            count, products = workers.sum(windows.input_products)
+            basis = policy.estimator.whitening(torch.as_tensor(products / count))
+            return self.estimator.fit(range(updates), sums, basis)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"earlier": self.earlier}

@@ -36,7 +36,7 @@ class EstimatingPolicy(WithEstimate):
 
     Args:
         forgetting: The share of the evidence so far that each step drops, so that the estimate
-            follows a change. A config takes 0.05 if the task changes during an episode.
+            follows a change. A config takes 0.15 if the task changes during an episode.
     """
 
     normalizer_names = (*WithEstimate.normalizer_names, "change_normalizer", "z_normalizer")
