@@ -30,7 +30,7 @@ PRESETS: Presets = {
         "randomize": [*WALK, FAULT],
         "algo": "identify",
         "sees_reward": False,
-        "max_steps": 6_000_000,
+        "max_steps": 10_000_000,
     },
 }
 

@@ -118,12 +118,6 @@ IDENTIFYING = [
 ]
 GO1 = [
     ("`go1-walk`", "walk"),
-    ("`go1-faults`, which is `identify`", "identify"),
-    ("Blind: `algo=ppo`", "blind"),
-    ("A history: `algo=ppo history=5`", "history"),
-    ("`algo=rma`", "rma"),
-    ("`algo=rl2`", "rl2"),
-    ("The oracle: `algo=ppo observe_task=true`", "oracle"),
 ]
 BASELINES = {
     "HalfCheetahRandDirecEnv": "promp",

@@ -68,7 +68,7 @@ class StatefulPolicy(Policy):
         """
         raise NotImplementedError
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, state: np.ndarray, step: TimeStep, noise: np.ndarray) -> Acted:
         grid, n = state.shape[:2], state[..., 0].size
 
