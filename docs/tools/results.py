@@ -118,6 +118,8 @@ IDENTIFYING = [
 ]
 GO1 = [
     ("`go1-walk`", "walk"),
+    ("`go1-faults`, which is `identify`", "identify"),
+    ("The oracle: `algo=ppo observe_task=true conditioning=multiply`", "oracle"),
 ]
 BASELINES = {
     "HalfCheetahRandDirecEnv": "promp",
