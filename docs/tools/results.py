@@ -119,6 +119,7 @@ IDENTIFYING = [
 GO1 = [
     ("`go1-walk`", "walk"),
     ("`go1-faults`, which is `identify`", "identify"),
+    ("Blind: `algo=ppo`", "blind"),
     ("The oracle: `algo=ppo observe_task=true conditioning=multiply`", "oracle"),
 ]
 BASELINES = {
