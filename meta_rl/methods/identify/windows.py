@@ -112,6 +112,7 @@ def _as_read(policy: EstimatingPolicy, raw: Arrays, groups: np.ndarray) -> Windo
 
 def input_products(worker: Worker) -> tuple[int, np.ndarray]:
     """A count of steps, and over them the summed product of each two of the estimator's inputs."""
+    # Every third step is enough, since neighbours are much alike.
     inputs = FromTask.inputs(worker.kept(Windows).steps)[..., ::3, :].flatten(0, 3).double()
     return len(inputs), (inputs.T @ inputs).cpu().numpy()
 
