@@ -31,7 +31,7 @@ class Same(nn.Sequential):
 
 
 def compare(title, preset, keys, other_preset=None, **shared):
-    shared |= {"n_itr": ROUNDS + 1, "update_pieces": 1}
+    shared |= {"n_itr": ROUNDS + 1, "num_shards": 1}
     with tempfile.TemporaryDirectory() as folder:
         usual = Run.create(preset, shared, f"{folder}/usual").iterations()
         other = Run.create(other_preset or preset, shared | keys, f"{folder}/other").iterations()

@@ -63,7 +63,7 @@ def main(
     for _ in range(repeats):
         trainer.iterate(workers)
         row = logger.dumpkvs()
-        stages = enumerate(workers.workers[0].samples)
+        stages = enumerate(workers.shards[0].samples)
         bare = sum(bare_seconds(trainer.sampler, stage.episodes, k) for k, stage in stages)
         rows.append([row["ItrTime"], bare, row["ItrTime"] / bare, *(row[key] for key in PHASES)])
         print(*(f"{value:8.2f}" for value in rows[-1]), flush=True)

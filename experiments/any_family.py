@@ -23,7 +23,6 @@ PRESETS: Presets = {
         "learning_rate": 2e-3,
         "final_rate_share": 0.33,
         "max_grad_norm": 1,
-        "update_pieces": 8,
     },
     "cavia": {
         "base": "promp",

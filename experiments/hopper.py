@@ -23,7 +23,6 @@ PRESETS: Presets = {
         "env": "HopperRandParamsEnv",
         "max_steps": 4_000_000,
         "hidden_nonlinearity": "tanh",
-        "update_pieces": 1,
         "normalization_scale": 2,
         "inner_lr": 0.02,
         "final_rate_share": 0.25,

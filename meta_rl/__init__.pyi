@@ -76,8 +76,8 @@ from meta_rl.nets.pictures import CNN as CNN
 from meta_rl.nets.policy import Policy as Policy
 from meta_rl.nets.recurrent import RecurrentPolicy as RecurrentPolicy
 from meta_rl.rollout.sampler import MAMLSampler as MAMLSampler
-from meta_rl.rollout.workers.local import Worker as Worker
-from meta_rl.rollout.workers.local import Workers as Workers
+from meta_rl.rollout.workers.pool import Workers as Workers
+from meta_rl.rollout.workers.shards import Shard as Shard
 from meta_rl.runs.envs import make_env as make_env
 from meta_rl.runs.offline import OfflineRun as OfflineRun
 from meta_rl.runs.run import Run as Run

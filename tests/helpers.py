@@ -51,6 +51,19 @@ PEARL = REPLAY | {"algo": "pearl", "rollouts_per_meta_task": 1, "train_tasks": 5
 PEARL |= {"encoder_sizes": [4], "tasks_per_update": 3, "context_steps": 5}
 CONTEXT = {"context_size": 3, "adapt_params": ["context"], "normalize_inner_gradient": True}
 CAVIA = CONTEXT | {"trainable_inner_step_size": True, "outer_critic": True, "critic_sizes": [4]}
+BODY = {"env": "HalfCheetahRandDirecEnv", "max_path_length": 10, "normalize_obs": True}
+MOTORS = BODY | {"env": "HalfCheetahRandMotorsEnv"}
+CUT = {"env": "Go1Env", "max_path_length": 5, "steps_per_env": 4}
+# Every method, and each way in which one keeps its samples.
+EVERY_KIND = [BODY | CAVIA | {"num_minibatches": 2}, {"algo": "dice"}, {"algo": "emaml-vpg"}]
+EVERY_KIND += [{"algo": "maml-trpo", "fisher_share": 0.5, "network": "networks:Skip"}]
+EVERY_KIND += [
+    {"env": "helpers:heavy_hopper"},
+    MOTORS | {"algo": "cavia-dynamics", "context_size": 2},
+]
+EVERY_KIND += [RL2 | {"memory": "networks:LSTM"}, VARIBAD, MOTORS | IDENTIFY, RMA | {"n_itr": 4}]
+EVERY_KIND += [IDENTIFY | CUT | {"rollouts_per_meta_task": 1}, ONE | {"env": "Hopper-v5"}]
+EVERY_KIND += [GAIL | {"env": "helpers:FallingPoint"}, VALOR, SAC, PEARL]
 OFFLINE = {"env": "FreePointEnv", "threads": 1, "max_path_length": 4, "eval_episodes": 2}
 OFFLINE |= {"model_sizes": [4], "actor_sizes": [4], "q_sizes": [4], "model_epochs": 2}
 OFFLINE |= {"actor_steps": 5, "cloning_steps": 5, "batch_size": 8, "candidates": 6}

@@ -25,7 +25,7 @@ SECTIONS = {
     "Writing a method": """
         Method(iterate update_normalizers adapted as_control state_dict load_state_dict parts join)
         Actor(act draw_noise) TimeStep
-        Workers(sample map sum) Worker Adam(step) gae""",
+        Workers(sample map sum) Shard Adam(step) gae""",
     "Writing a gradient method": """
         MAMLAlgo(outer_loss adapt optimize_policy meta_gradient state_dict load_state_dict)
         AdamMAML TrustRegionMAML Stage(mean parameter)

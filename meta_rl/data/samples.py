@@ -18,13 +18,7 @@ def chunk_steps() -> int:
     return 4096 if get_device() == "cpu" else 2**17
 
 
-def in_chunks(items: np.ndarray, size: int, at_least: int = 1) -> list[np.ndarray]:
-    """Chunks of `size` items, or `at_least` nearly equal smaller ones if there are enough items.
-
-    A sum depends on how its terms are grouped, so chunks never depend on the number of threads.
-    """
-    if math.ceil(len(items) / size) < (count := min(at_least, len(items))):
-        return np.array_split(items, count)
+def in_chunks(items: np.ndarray, size: int) -> list[np.ndarray]:
     return [items[i : i + size] for i in range(0, len(items), size)]
 
 
@@ -56,9 +50,9 @@ class Processed:
         """Step indices and their weights, both [tasks, steps]."""
         raise NotImplementedError
 
-    def chunks(self, items: np.ndarray | None = None, at_least: int = 1) -> list[np.ndarray]:
+    def chunks(self, items: np.ndarray | None = None) -> list[np.ndarray]:
         items = np.arange(self.num_items) if items is None else items
-        return in_chunks(items, self.items_per_chunk, at_least)
+        return in_chunks(items, self.items_per_chunk)
 
     def _view(self, steps: slice) -> dict[str, Any]:
         episodes = self.episodes
@@ -129,7 +123,7 @@ class PooledSamples(Processed, Mapping[str, Any]):
 class TrialSamples(Processed):
     """Whole trials are the items, and each step counts equally, however long its trial."""
 
-    mean_steps = 1.0  # of a trial, over all workers
+    mean_steps = 1.0  # of a trial, over all shards
     starts: Any = None  # [trials, size]: what a memory held when the batch found each
 
     @cached_property

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from meta_rl.data.episodes import PathDict, path_times
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.errors import UserError
 from meta_rl.util.portable import Portable
 
@@ -106,8 +107,8 @@ class PathBaseline(Baseline):
         self.fit_values(*map(np.concatenate, zip(*workers.map(_steps), strict=True)))
 
 
-def _steps(worker: Worker) -> tuple[np.ndarray, ...]:
-    samples = worker.latest
+def _steps(shard: Shard) -> tuple[np.ndarray, ...]:
+    samples = shard.latest
     return samples.episodes.observations, samples.episodes.times, samples.targets["returns"]
 
 

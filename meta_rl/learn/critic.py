@@ -18,11 +18,12 @@ from meta_rl.nets.network import MLP
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.nets.pictures import coarse
 from meta_rl.nets.policy import Policy
-from meta_rl.rollout.workers.local import Minibatch, Worker, Workers, minibatches
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Minibatch, Shard, minibatches
 from meta_rl.util.checks import Count, Positive, Sizes
 from meta_rl.util.keys import configurable
 from meta_rl.util.seeding import next_seed, stream
-from meta_rl.util.stats import Moments
+from meta_rl.util.stats import Moments, add_up
 
 
 @configurable
@@ -74,9 +75,9 @@ class MLPBaseline(PrivilegedKey, Baseline):
         """What is privileged is taken to be as usual."""
         return torch.nn.functional.pad(self._seen(observations), (0, self.privileged_size))
 
-    def latest_values(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
+    def latest_values(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """V of the latest batch's steps [steps], and of what follows each row [rows]."""
-        episodes, inputs = worker.latest.episodes, self._inputs(worker)
+        episodes, inputs = shard.latest.episodes, self._inputs(shard)
         known = self._seen(episodes.last_observations), self.privileged.of(episodes)[1]
         last = torch.cat([known[0], self.policy.tensor(known[1])], 1)
         rest = inputs[episodes.last_steps, last.shape[1] :]  # what a subclass adds stays as it was
@@ -115,15 +116,15 @@ class MLPBaseline(PrivilegedKey, Baseline):
     def _standard(self, targets: np.ndarray) -> Tensor:
         return self.policy.tensor((targets - self.scale.mean) / self.scale.std)
 
-    def _inputs(self, worker: Worker) -> Tensor:
+    def _inputs(self, shard: Shard) -> Tensor:
         """[steps, inputs] of the latest batch."""
-        episodes = worker.latest.episodes
+        episodes = shard.latest.episodes
         privileged = self.policy.tensor(self.privileged.of(episodes)[0])
         return torch.cat([self._seen(episodes.observations), privileged], 1)
 
-    def _prepare(self, worker: Worker) -> int:
-        targets = self._standard(worker.latest.targets["lambda_returns"])
-        worker.keep(_Regression(self.network, self._inputs(worker), targets))
+    def _prepare(self, shard: Shard) -> int:
+        targets = self._standard(shard.latest.targets["lambda_returns"])
+        shard.keep(_Regression(self.network, self._inputs(shard), targets))
         return len(targets)
 
     def state_dict(self) -> dict[str, Any]:
@@ -146,13 +147,13 @@ def _error(params: Tensor, network: MLP, inputs: Tensor, targets: Tensor) -> Ten
     return (network(params, inputs)[:, 0] - targets).square().sum()
 
 
-def _target_moments(worker: Worker) -> Moments:
-    return Moments.of(worker.latest.targets["lambda_returns"])
+def _target_moments(shard: Shard) -> Moments:
+    return Moments.of(shard.latest.targets["lambda_returns"])
 
 
-def _gradient(worker: Worker, params: Tensor, minibatch: Minibatch) -> Any:
-    chunks = in_chunks(minibatch.items(worker.rank), chunk_steps(), worker.pieces)
-    return worker.sum_pieces(_piece, _Regression, chunks, params)
+def _gradient(shard: Shard, params: Tensor, minibatch: Minibatch) -> Any:
+    data, chunks = shard.kept(_Regression), in_chunks(minibatch.items(shard.rank), chunk_steps())
+    return add_up(_piece(data, steps, params) for steps in chunks)
 
 
 def _piece(data: _Regression, steps: np.ndarray, params: Tensor) -> Sums:

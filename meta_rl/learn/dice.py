@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from meta_rl.data.episodes import Episodes
-from meta_rl.learn.baselines import on_arrays
+from meta_rl.learn.baselines import Baseline, on_arrays
 from meta_rl.learn.processors import MAMLSampleProcessor, Processor
-from meta_rl.rollout.workers.local import Worker
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, Fraction, checked
 from meta_rl.util.errors import UserError
@@ -52,23 +52,27 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
         other.max_path_length = None
         return other
 
-    def _process(self, worker: Worker) -> logger.Figures:
-        figures, samples = self._add_returns(worker), worker.latest
+    def _process(self, shard: Shard) -> logger.Figures:
+        figures, samples = self._add_returns(shard), shard.latest
         longest = samples.episodes.lengths.max()
         if self.max_path_length and longest > self.max_path_length:
             raise UserError(
                 f"a path has {longest} steps; max_path_length is {self.max_path_length}"
             )
+        baseline = shard.own(self._baseline)
         samples.targets["adjusted_rewards"] = np.concatenate(
-            [self._adjusted(samples.episodes, rows) for rows in samples.episodes.task_rows]
+            [
+                self._adjusted(samples.episodes, rows, baseline)
+                for rows in samples.episodes.task_rows
+            ]
         )
         if self.return_baseline:
             samples.targets["advantages"] = self._advantages(
-                samples, on_arrays(self.return_baseline)
+                samples, on_arrays(shard.own(self.return_baseline))
             )
         return figures
 
-    def _adjusted(self, episodes: Episodes, rows: slice) -> np.ndarray:
+    def _adjusted(self, episodes: Episodes, rows: slice, baseline: Baseline) -> np.ndarray:
         """One task's r̃, [steps].
 
         Taking bₜ from live steps alone would also take away the value of staying alive. So a fallen
@@ -79,7 +83,7 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
         times = np.broadcast_to(np.arange(lengths.max()), (len(lengths), lengths.max()))
         index, live = (firsts + np.minimum(times, lengths - 1)).ravel(), (times < lengths).ravel()
         earned = episodes.rewards[index] * live * self.discount ** times.ravel()
-        baseline = copy.copy(self._baseline)
+        baseline = copy.copy(baseline)
         earned -= baseline.fit_values(episodes.observations[index], times.ravel(), earned)
         if self.normalize_adv:
             earned -= earned.mean()

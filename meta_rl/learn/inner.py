@@ -14,7 +14,6 @@ from meta_rl.learn.losses import INNER_LOSSES, Loss
 from meta_rl.learn.stage import Stage
 from meta_rl.nets.policy import Policy
 from meta_rl.util.errors import UserError
-from meta_rl.util.runtime import thread_map
 
 InnerType = Literal["likelihood_ratio", "log_likelihood", "dice"] | Loss
 
@@ -71,7 +70,7 @@ class InnerRule:
             gradient = self.gradient(Stage.of(policy, params, samples, some), second_order=False)
             return self.step(params.detach(), gradient.cpu())
 
-        adapted = torch.cat(thread_map(step, samples.chunks()))
+        adapted = torch.cat([step(some) for some in samples.chunks()])
         return policy.copy(adapted=adapted, steps_taken=policy.steps_taken + 1)
 
     def direction_change(self, stage: Stage, tangent: Tensor) -> Tensor:

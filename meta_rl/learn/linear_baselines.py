@@ -8,7 +8,8 @@ import numpy as np
 
 from meta_rl.learn.baselines import Baseline
 from meta_rl.nets.normalizer import Normalizer
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.checks import Positive, checked
 from meta_rl.util.errors import TrainingDiverged, UserError
 from meta_rl.util.keys import Role, documented
@@ -50,14 +51,14 @@ class LinearBaseline(Baseline):
     def fit_workers(self, workers: Workers) -> None:
         self.weights = self._solve(*workers.sum(self._normal_equations))
 
-    def _normal_equations(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
-        episodes, returns = worker.latest.episodes, worker.latest.targets["returns"]
+    def _normal_equations(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        episodes, returns = shard.latest.episodes, shard.latest.targets["returns"]
 
         def sums(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             features = self.features(episodes.observations[steps], episodes.times[steps])
             return features.T @ features, features.T @ returns[steps]
 
-        return worker.sum_chunks(sums)
+        return shard.sum_chunks(sums)
 
     def _solve(self, gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
         for ridge in self.reg_coeff * 10.0 ** np.arange(5):
@@ -135,8 +136,8 @@ def _moments(observations: np.ndarray) -> Moments:
     return Moments.of(observations.reshape(len(observations), -1))
 
 
-def _latest_moments(worker: Worker) -> Moments:
-    return _moments(worker.latest.episodes.observations)
+def _latest_moments(shard: Shard) -> Moments:
+    return _moments(shard.latest.episodes.observations)
 
 
 @documented

@@ -10,7 +10,8 @@ from torch.autograd import grad
 
 from meta_rl.data.samples import Processed
 from meta_rl.learn.stage import Stage
-from meta_rl.rollout.workers.local import Minibatch, Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Minibatch, Shard
 from meta_rl.util.errors import TrainingDiverged
 
 Quantity = Callable[..., list[Tensor]]  # some sums over one chunk
@@ -75,20 +76,19 @@ class Objective:
         return [torch.tensor(total / count) for total in sums]
 
 
-def _pose(worker: Worker, algo: Unrolled) -> None:
-    worker.keep(_Problem(algo, worker.samples))
-
-
-def _shard_sum(worker: Worker, minibatch: Minibatch | None, *args: Any) -> Any:
-    return worker.sum_pieces(_piece, _Problem, worker.chunks(minibatch, worker.pieces), *args)
+def _pose(shard: Shard, algo: Unrolled) -> None:
+    shard.keep(_Problem(algo, shard.samples))
 
 
 @torch.enable_grad()
-def _piece(
-    problem: _Problem, items: np.ndarray, quantity: Quantity, params: Tensor, *args: Any
-) -> tuple[Any, ...]:
-    sums = quantity(*problem, items, params.detach().requires_grad_(), *args)
-    return len(items), *(total.numpy(force=True) for total in sums)
+def _shard_sum(
+    shard: Shard, minibatch: Minibatch | None, quantity: Quantity, params: Tensor, *args: Any
+) -> Any:
+    def of_chunk(items: np.ndarray) -> tuple[Any, ...]:
+        sums = quantity(*shard.kept(_Problem), items, params.detach().requires_grad_(), *args)
+        return len(items), *(total.numpy(force=True) for total in sums)
+
+    return shard.sum_chunks(of_chunk, minibatch)
 
 
 @torch.no_grad()

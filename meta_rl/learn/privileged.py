@@ -6,7 +6,8 @@ import numpy as np
 
 from meta_rl.data.episodes import Episodes
 from meta_rl.nets.normalizer import Normalizer
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.errors import UserError
 from meta_rl.util.stats import Moments
 
@@ -22,8 +23,8 @@ class Privileged:
         if self.size:
             self.normalizer.update(workers.sum(self._moments))
 
-    def _moments(self, worker: Worker) -> Moments:
-        found = worker.latest.episodes.privileged_states
+    def _moments(self, shard: Shard) -> Moments:
+        found = shard.latest.episodes.privileged_states
         if found.shape[1] != self.size:
             raise UserError(f"privileged_size={self.size}, but the env gives {found.shape[1]}")
         return Moments.of(found)

@@ -12,17 +12,17 @@ from meta_rl.learn.baselines import Baseline, on_arrays
 from meta_rl.learn.linear_baselines import LinearFeatureBaseline, LinearSketchBaseline
 from meta_rl.learn.returns import gae, to_go
 from meta_rl.rollout.sampler import episode_figures
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util import logger
 from meta_rl.util.checks import Fraction, checked
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Role, documented
-from meta_rl.util.runtime import thread_map
 from meta_rl.util.stats import Moments
 
 
 class Processor:
-    """Fills in the `targets` of each worker's latest samples.
+    """Fills in the `targets` of each shard's latest samples.
 
     Args:
         baseline: An object that estimates values, with ProMP's `fit` and `predict`.
@@ -108,11 +108,9 @@ class Processor:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._baseline.load_state_dict(state["baseline"])
 
-    def _add_returns(self, worker: Worker) -> logger.Figures:
-        episodes = worker.latest.episodes
-        returns = worker.latest.targets["returns"] = to_go(
-            episodes, episodes.rewards, self.discount
-        )
+    def _add_returns(self, shard: Shard) -> logger.Figures:
+        episodes = shard.latest.episodes
+        returns = shard.latest.targets["returns"] = to_go(episodes, episodes.rewards, self.discount)
         firsts = episodes.row_bounds[:-1][episodes.whole]
         return {"AverageDiscountedReturn": Moments.of(returns[firsts])}
 
@@ -144,9 +142,11 @@ class MAMLSampleProcessor(Processor):
     def process(self, workers: Workers) -> logger.Figures:
         return workers.sum(self._process)
 
-    def _process(self, worker: Worker) -> logger.Figures:
-        figures = self._add_returns(worker)
-        worker.latest.targets["advantages"] = self._advantages(worker.latest, self._baseline)
+    def _process(self, shard: Shard) -> logger.Figures:
+        figures = self._add_returns(shard)
+        shard.latest.targets["advantages"] = self._advantages(
+            shard.latest, shard.own(self._baseline)
+        )
         return figures
 
     def _advantages(self, samples: Processed, baseline: Baseline) -> np.ndarray:
@@ -160,9 +160,7 @@ class MAMLSampleProcessor(Processor):
             inputs = episodes.observations[steps], episodes.times[steps]
             return own.fit_values(*inputs, returns[steps]), self._last_values(own, episodes, rows)
 
-        fits = thread_map(
-            fit, list(zip(baselines, episodes.task_slices, episodes.task_rows, strict=True))
-        )
+        fits = map(fit, zip(baselines, episodes.task_slices, episodes.task_rows, strict=True))
         values, last_values = map(np.concatenate, zip(*fits, strict=True))
         advantages = gae(episodes, values, last_values, self.discount, self.gae_lambda)
         for steps in episodes.task_slices:
@@ -190,26 +188,26 @@ class SampleProcessor(Processor):
             self._baseline.fit_workers(workers)
         return figures | explained_variance(advantages, returns)
 
-    def _add_advantages(self, worker: Worker) -> tuple[Moments, Moments]:
-        episodes, targets = worker.latest.episodes, worker.latest.targets
-        values, last_values = self._values(worker)
+    def _add_advantages(self, shard: Shard) -> tuple[Moments, Moments]:
+        episodes, targets = shard.latest.episodes, shard.latest.targets
+        values, last_values = self._values(shard)
         targets["advantages"] = gae(episodes, values, last_values, self.discount, self.gae_lambda)
         targets["lambda_returns"] = targets["advantages"] + values
         return Moments.of(targets["advantages"]), Moments.of(targets["lambda_returns"])
 
-    def _values(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
+    def _values(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """Those of the latest batch's steps [steps], and of what follows each row [rows]."""
-        episodes = worker.latest.episodes
+        episodes = shard.latest.episodes
         if getattr(self.baseline, "privileged_size", 0) or getattr(
             self.baseline, "extra_inputs", 0
         ):
-            values, last_values = self.baseline.latest_values(worker)
+            values, last_values = self.baseline.latest_values(shard)
             return values, self._goes_on(episodes.endings) * last_values
         values = self._baseline.values(episodes.observations, episodes.times)
         return values, self._last_values(self._baseline, episodes, slice(None))
 
-    def _standardize(self, worker: Worker, moments: Moments) -> None:
-        targets = worker.latest.targets
+    def _standardize(self, shard: Shard, moments: Moments) -> None:
+        targets = shard.latest.targets
         targets["advantages"] = self._shaped(targets["advantages"], moments)
 
     def per_task(self) -> Processor:
@@ -225,13 +223,13 @@ def explained_variance(errors: Moments, returns: Moments) -> logger.Figures:
     return {"ExplainedVariance": 0.0 if returns.constant else 1 - (errors.std / returns.std) ** 2}
 
 
-def _return_moments(worker: Worker) -> Moments:
-    return Moments.of(worker.latest.targets["returns"])
+def _return_moments(shard: Shard) -> Moments:
+    return Moments.of(shard.latest.targets["returns"])
 
 
-def _clear_advantages(worker: Worker) -> Moments:
-    worker.latest.targets["advantages"][:] = 0
-    return Moments.of(worker.latest.targets["advantages"])
+def _clear_advantages(shard: Shard) -> Moments:
+    shard.latest.targets["advantages"][:] = 0
+    return Moments.of(shard.latest.targets["advantages"])
 
 
 class Relabeler(Processor):

@@ -24,7 +24,8 @@ from meta_rl.nets.conditioning import Conditioning
 from meta_rl.nets.informed import InformedPolicy
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.sim.shown import TaskReader, task_gain
 from meta_rl.util.checks import Count, Names, NonNegative, Positive, Sizes, Width
 from meta_rl.util.errors import UserError
@@ -85,13 +86,13 @@ class EstimateCritic(MLPBaseline):
         self.extra_inputs = self.policy.z_size + len(self.policy.identify_entries or ())
         super().__post_init__()
 
-    def _inputs(self, worker: Worker) -> Tensor:
-        policy, samples = self.policy, worker.latest
+    def _inputs(self, shard: Shard) -> Tensor:
+        policy, samples = self.policy, shard.latest
         told = [samples.targets["estimates"]]
         if policy.identify_entries:
             told.append(policy.label_normalizer.of_array(samples.episodes.labels))
         scaled = (policy.tensor(task_gain(each.shape[1]) * each) for each in told)
-        return torch.cat([super()._inputs(worker), *scaled], 1)
+        return torch.cat([super()._inputs(shard), *scaled], 1)
 
 
 @documented
@@ -110,13 +111,13 @@ class EstimateProcessor(SampleProcessor):
         return super().process(workers)
 
 
-def _add_estimates(worker: Worker, policy: WithEstimate) -> None:
-    z = policy.tensor(worker.latest.episodes.agent_infos["estimate"])
-    worker.latest.targets["estimates"] = policy.shown(z).numpy()
+def _add_estimates(shard: Shard, policy: WithEstimate) -> None:
+    z = policy.tensor(shard.latest.episodes.agent_infos["estimate"])
+    shard.latest.targets["estimates"] = policy.shown(z).numpy()
 
 
-def _label_moments(worker: Worker) -> Moments:
-    return Moments.of(worker.latest.episodes.labels)
+def _label_moments(shard: Shard) -> Moments:
+    return Moments.of(shard.latest.episodes.labels)
 
 
 @configurable

@@ -16,7 +16,8 @@ from meta_rl.learn.processors import Relabeler, SampleProcessor
 from meta_rl.methods.method import LearnedReward, Parts
 from meta_rl.nets.network import MLP
 from meta_rl.nets.normalizer import Normalizer
-from meta_rl.rollout.workers.local import Minibatch, Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Minibatch, Shard
 from meta_rl.sim.wrappers import env_actions
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, NonNegative, Positive, Sizes, checked
@@ -119,7 +120,7 @@ class GAILProcessor(Relabeler):
         )
 
     def process(self, workers: Workers) -> logger.Figures:
-        env = None if workers.workers[0].sampler else self.env  # a worker has its own
+        env = None if workers.shards[0].sampler else self.env  # a shard has its own
         steps, falls = workers.sum(_prepare, self.discriminator, env)
         loss, after_fall = self._train(workers), self._after_fall(falls / steps)
         figures = workers.sum(_relabel, self.weights.params, self.reward, after_fall)
@@ -192,25 +193,25 @@ def _steps(dataset: Dataset) -> tuple[np.ndarray, ...]:
     return dataset.observations, dataset.actions, dataset.next_observations
 
 
-def _prepare(worker: Worker, judge: Discriminator, env: Any) -> tuple[int, int]:
-    episodes, env = worker.latest.episodes, env or worker.sampler.env
+def _prepare(shard: Shard, judge: Discriminator, env: Any) -> tuple[int, int]:
+    episodes, env = shard.latest.episodes, env or shard.sampler.env
     after = episodes.shifted(episodes.observations, episodes.last_observations)
     actions = env_actions(env, episodes.actions)  # what the body did, as in the expert's data
-    worker.keep(_Judged(judge, judge.inputs(episodes.observations, actions, after)))
+    shard.keep(_Judged(judge, judge.inputs(episodes.observations, actions, after)))
     return len(actions), int(episodes.fell.sum())
 
 
-def _learner_gradient(worker: Worker, params: Tensor, minibatch: Minibatch) -> Any:
-    judge, inputs = worker.kept(_Judged)
-    return worker.sum_chunks(
+def _learner_gradient(shard: Shard, params: Tensor, minibatch: Minibatch) -> Any:
+    judge, inputs = shard.kept(_Judged)
+    return shard.sum_chunks(
         lambda steps: (len(steps), value_and_gradient(judge.loss, params, inputs[steps], -1)),
         minibatch,
     )
 
 
 @torch.no_grad()
-def _relabel(worker: Worker, params: Tensor, reward: str, after_fall: float) -> logger.Figures:
-    (judge, inputs), samples = worker.kept(_Judged), worker.latest
+def _relabel(shard: Shard, params: Tensor, reward: str, after_fall: float) -> logger.Figures:
+    (judge, inputs), samples = shard.kept(_Judged), shard.latest
     logits = judge.network(params, inputs)[:, 0].clamp(-MAX_LOGIT, MAX_LOGIT)
     rewards = REWARDS[reward](logits).numpy().astype(float)
     figures = {"AverageImitationReward": Moments.of(rewards)}

@@ -23,7 +23,7 @@ from meta_rl.nets.actor import Actor
 from meta_rl.nets.modules import ModuleNetwork
 from meta_rl.nets.policy import Policy
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Workers
+from meta_rl.rollout.workers.pool import Workers
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, Decay, NonNegative, Positive, agreed
 from meta_rl.util.errors import TrainingDiverged, UserError
@@ -117,7 +117,8 @@ class PolicyGradient(Method):
     @serial_kernels()
     def update(self, workers: Workers, progress: float) -> Figures:
         """One update on the workers' samples. Returns figures for the log."""
-        objective, params, self.progress = self.objective(workers), self.meta_params, progress
+        self.progress = progress  # first, since the objective sends the workers a copy
+        objective, params = self.objective(workers), self.meta_params
         moved = self.descend(objective, params)
         some = workers.some((self.seed, self.itr, "log"), self.logged_share)
         (before, _), (after, kl) = (objective.evaluate(point, some) for point in (params, moved))

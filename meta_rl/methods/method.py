@@ -17,7 +17,8 @@ from meta_rl.nets.actor import Actor, Remembering
 from meta_rl.nets.heads import CategoricalMLPPolicy, GaussianMLPPolicy
 from meta_rl.nets.policy import Policy
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Values
 from meta_rl.util.logger import Figures
@@ -97,6 +98,7 @@ class Method(ABC):
 
     processor: Any = None  # the trainer's
     rounds = 0
+    batches = 1  # that an iteration samples
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
@@ -268,6 +270,6 @@ class Stopwatch:
         self.seconds[column] += time.perf_counter() - began
 
 
-def _moments(worker: Worker, field: str) -> Moments:
-    arrays = (getattr(stage.episodes, field) for stage in worker.samples)
+def _moments(shard: Shard, field: str) -> Moments:
+    arrays = (getattr(stage.episodes, field) for stage in shard.samples)
     return add_up(Moments.of(a.reshape(len(a), -1) if a.ndim > 2 else a) for a in arrays)

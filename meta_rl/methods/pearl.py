@@ -138,7 +138,7 @@ class PEARL(SAC):
 
     adapts_by = "memory"  # a visit to a task is a trial
     policy_class: ClassVar[type[PosteriorPolicy]] = PosteriorPolicy
-    unused_keys = "normalization_scale", "update_pieces", "steps_per_env"
+    unused_keys = "normalization_scale", "steps_per_env"
     defaults = {
         "max_steps": 500_000,
         "train_tasks": 100,

@@ -22,7 +22,7 @@ from meta_rl.methods.gradient import (
 )
 from meta_rl.methods.method import LONG_CRITIC, LONG_EPISODES, Parts, Stopwatch
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Workers
+from meta_rl.rollout.workers.pool import Workers
 from meta_rl.util.checks import Count, NonNegative
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Role, Values, configurable, keys_of, taken

@@ -20,7 +20,8 @@ from meta_rl.nets.actor import TimeStep
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.nets.recurrent import RecurrentPolicy
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.checks import Count, Fraction, NonNegative, Positive, checked
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import configurable, documented
@@ -64,8 +65,8 @@ class TrialProcessor(Processor):
         workers.map(self._standardize, advantages, advantages.count / earned.count)
         return ({} if cut else {"{}TrialReturn": earned}) | explained_variance(advantages, returns)
 
-    def _add_advantages(self, worker: Worker) -> tuple[Moments, ...]:
-        samples, policy = worker.latest, self.policy
+    def _add_advantages(self, shard: Shard) -> tuple[Moments, ...]:
+        samples, policy = shard.latest, self.policy
         episodes, targets = samples.episodes, samples.targets
         if "memory" not in episodes.agent_infos:
             raise UserError("TrialProcessor needs the samples of a policy with memory")
@@ -85,7 +86,7 @@ class TrialProcessor(Processor):
         values = self._values(
             episodes.observations, episodes.agent_infos["memory"], targets["told"]
         )
-        rest = self._rest(worker) if _is_cut(worker) else np.zeros(len(trials.lengths))
+        rest = self._rest(shard) if _is_cut(shard) else np.zeros(len(trials.lengths))
         targets["advantages"] = gae(trials, values, rest, self.discount, self.gae_lambda)
         targets["values"] = targets["advantages"] + values
         earned = trials.row_sums(episodes.env_rewards)
@@ -106,15 +107,15 @@ class TrialProcessor(Processor):
         standard = policy.values(policy.params, policy.normalized(observations), *others)
         return self.scale.mean + self.scale.std * standard[0].numpy().astype(float)
 
-    def _rest(self, worker: Worker) -> np.ndarray:
+    def _rest(self, shard: Shard) -> np.ndarray:
         """[trials]: the value of what is left of each, from where the next batch will find it."""
-        carry, trials = worker.sampler.carry, worker.latest.episodes.trials()
+        carry, trials = shard.sampler.carry, shard.latest.episodes.trials()
         parts = (carry[name][None] for name in ("observations", "actions", "rewards", "endings"))
         noise = self.policy.draw_noise(stream(0), len(carry["times"]), 1)
         _, infos, _ = self.policy.act(carry["states"][None], TimeStep(*parts), noise.swapaxes(0, 1))
-        lasts = trials.row_bounds[1:] % worker.sampler.steps_per_env == 0  # each slot's
+        lasts = trials.row_bounds[1:] % shard.sampler.steps_per_env == 0  # each slot's
         privileged = self.privileged.of(trials)[1][lasts]
-        episodes = worker.latest.episodes.trial_episodes
+        episodes = shard.latest.episodes.trial_episodes
         told = self._told(carry["times"], carry["numbers"], episodes, privileged)
         rest = np.zeros(len(lasts))
         rest[lasts] = (
@@ -122,8 +123,8 @@ class TrialProcessor(Processor):
         )
         return rest
 
-    def _standardize(self, worker: Worker, advantages: Moments, mean_steps: float) -> None:
-        samples, targets = worker.latest, worker.latest.targets
+    def _standardize(self, shard: Shard, advantages: Moments, mean_steps: float) -> None:
+        samples, targets = shard.latest, shard.latest.targets
         assert isinstance(samples, TrialSamples)
         samples.mean_steps = mean_steps
         targets["advantages"] = advantages.standardize(targets["advantages"])
@@ -137,8 +138,8 @@ class TrialProcessor(Processor):
         self.privileged.load_state_dict(state)
 
 
-def _is_cut(worker: Worker) -> bool:
-    return bool(worker.latest.episodes.before)
+def _is_cut(shard: Shard) -> bool:
+    return bool(shard.latest.episodes.before)
 
 
 @dataclass(kw_only=True)

@@ -23,12 +23,14 @@ from meta_rl.nets.informed import PrivilegedKey
 from meta_rl.nets.network import MLP
 from meta_rl.nets.normalizer import Normalizer
 from meta_rl.nets.stateful import Advanced, Seen, as_inputs
-from meta_rl.rollout.workers.local import Minibatch, Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Minibatch, Shard
 from meta_rl.sim.shown import varying_entries
 from meta_rl.util.checks import Fraction
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Values, configurable
 from meta_rl.util.logger import Figures
+from meta_rl.util.stats import add_up
 
 WINDOW = 25  # the steps that the student reads
 CHANNELS, KERNEL, STRIDE = 32, 5, 2
@@ -173,13 +175,13 @@ class RMA(Estimating):
         return self.estimator.fit(batches, functools.partial(workers.sum, _gradient))
 
 
-def _choose_actor(worker: Worker, teaching: bool) -> None:
-    worker.actor = worker.sampler.policy.copy(teaching=teaching)
+def _choose_actor(shard: Shard, teaching: bool) -> None:
+    shard.actor = shard.sampler.policy.copy(teaching=teaching)
 
 
-def _add_known(worker: Worker, policy: StudentPolicy) -> None:
-    told = {kind: policy.tensor(each) for kind, each in worker.latest.episodes.privileged.items()}
-    worker.latest.targets["known"] = policy.known(told).numpy()
+def _add_known(shard: Shard, policy: StudentPolicy) -> None:
+    told = {kind: policy.tensor(each) for kind, each in shard.latest.episodes.privileged.items()}
+    shard.latest.targets["known"] = policy.known(told).numpy()
 
 
 def windows_of(episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
@@ -202,15 +204,15 @@ class _Lessons(NamedTuple):
 
 
 @torch.no_grad()
-def _prepare(worker: Worker, policy: StudentPolicy) -> None:
-    table, windows = windows_of(worker.latest.episodes)
-    codes = policy.taught(policy.params, policy.tensor(worker.latest.targets["known"]))
-    worker.keep(_Lessons(policy.student, policy.tensor(table), windows, codes))
+def _prepare(shard: Shard, policy: StudentPolicy) -> None:
+    table, windows = windows_of(shard.latest.episodes)
+    codes = policy.taught(policy.params, policy.tensor(shard.latest.targets["known"]))
+    shard.keep(_Lessons(policy.student, policy.tensor(table), windows, codes))
 
 
-def _gradient(worker: Worker, params: Tensor, minibatch: Minibatch) -> Sums:
-    chunks = in_chunks(minibatch.items(worker.rank), 256, worker.pieces)
-    return worker.sum_pieces(_piece, _Lessons, chunks, params)
+def _gradient(shard: Shard, params: Tensor, minibatch: Minibatch) -> Sums:
+    chunks = in_chunks(minibatch.items(shard.rank), 256)
+    return add_up(_piece(shard.kept(_Lessons), steps, params) for steps in chunks)
 
 
 def _piece(data: _Lessons, steps: np.ndarray, params: Tensor) -> Sums:

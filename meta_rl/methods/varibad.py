@@ -15,7 +15,8 @@ from meta_rl.nets.conditioning import Conditioning
 from meta_rl.nets.distributions import Gaussian
 from meta_rl.nets.network import MLP
 from meta_rl.nets.recurrent import RecurrentPolicy
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.checks import Count, NonNegative, Sizes, Width
 from meta_rl.util.keys import Role, configurable
 from meta_rl.util.runtime import on_device
@@ -137,9 +138,9 @@ class VariBAD(RL2):
         return stage.mean((decoding + self.belief_kl_weight * kl) * batch.weights)
 
 
-def _add_targets(worker: Worker, key: tuple[Any, ...], belief_size: int) -> None:
+def _add_targets(shard: Shard, key: tuple[Any, ...], belief_size: int) -> None:
     """The decoder's chance is drawn for each task, so that it does not depend on the workers."""
-    episodes, targets = worker.latest.episodes, worker.latest.targets
+    episodes, targets = shard.latest.episodes, shard.latest.targets
     targets["beliefs"] = episodes.agent_infos["memory"]
     # A trial follows N(0, I). One that was cut is held to the belief that it went on with.
     resumes = episodes.before.get("resumes", np.zeros(len(episodes.lengths), bool))
@@ -147,7 +148,7 @@ def _add_targets(worker: Worker, key: tuple[Any, ...], belief_size: int) -> None
     targets["next_observations"] = episodes.shifted(
         episodes.observations, episodes.last_observations
     )
-    first, noise, offsets = worker.sampler.first_task if worker.sampler else 0, [], []
+    first, noise, offsets = shard.sampler.first_task if shard.sampler else 0, [], []
     for task, steps in enumerate(np.diff(episodes.task_bounds), first):
         rng = stream(*key, task)
         noise.append(Gaussian.draw_noise(rng, (steps, belief_size)))

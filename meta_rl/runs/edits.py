@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from meta_rl.data import checkpoint
-from meta_rl.rollout.workers.nodes import users_files
+from meta_rl.rollout.workers.users_files import users_modules
 from meta_rl.runs import catalog
 from meta_rl.runs.config import Config, read_file
 from meta_rl.runs.experiment import Experiment
 from meta_rl.runs.migrations import migrated, settings_of_format_1, since_format_3
+from meta_rl.sim.mujoco.models import model_path
 from meta_rl.util.keys import Role, Values, keys_with
 
 RECORD = "trained.json"
@@ -37,16 +38,15 @@ def read_record(folder: Path) -> Values:
 
 def _checksums(experiment: Experiment) -> dict[str, str]:
     """Of the user's modules, if the config names any, and of the env's model."""
-    files, body = {}, experiment.trainer.env.unwrapped
+    files = {}
     keys = set(catalog.having(Role.CODE)) - set(catalog.having(Role.OUTPUT))
     if ":" in str(named := [experiment.settings.get(key) for key in keys]):
-        files = users_files(script="__main__:" in str(named))
-    model = Path(str(getattr(body, "model_file", None) or getattr(body, "fullpath", "")))
-    if model.is_file():
-        files[model.name] = model.read_bytes()
+        files = users_modules(script="__main__:" in str(named))
+    if model := model_path(experiment.trainer.env):
+        files[model.name] = model
     return {
-        name: hashlib.sha256(b"\n".join(data.splitlines())).hexdigest()
-        for name, data in files.items()
+        name: hashlib.sha256(b"\n".join(path.read_bytes().splitlines())).hexdigest()
+        for name, path in files.items()
     }
 
 

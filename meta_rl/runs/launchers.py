@@ -4,6 +4,7 @@ Each launcher takes `prepare(name)`, which gives a folder to resume and its over
 `(name, what went wrong or None)` as the runs end.
 """
 
+import contextlib
 import json
 import math
 import pickle
@@ -14,21 +15,23 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import joblib
 
+from meta_rl.rollout.workers import nodes
 from meta_rl.rollout.workers.connection import PATIENCE, connected, room, wait_for_room
-from meta_rl.rollout.workers.nodes import Files, read_folder, stream_files, write_folder
+from meta_rl.rollout.workers.users_files import UsersFiles
 from meta_rl.runs.config import read_file
 from meta_rl.runs.run import Run
+from meta_rl.runs.syncing import Patch, Watched, apply
 from meta_rl.scripting.trainer import MAX_LOSSES
 from meta_rl.util.errors import EnvError, TrainingDiverged, UserError, shortage
 from meta_rl.util.keys import Values
-from meta_rl.util.processes import new_worker
+from meta_rl.util.processes import Kept, Process, opened, order
 
 Prepare = Callable[[str], tuple[Path, Values]]
 Outcomes = Generator[tuple[str, str | None], None, None]
@@ -45,20 +48,28 @@ def on_this_machine(names: Sequence[str], prepare: Prepare, threads: int | None)
     """A process for each run, so that a crash takes no other with it."""
     cores, waiting = joblib.cpu_count(), list(names)
     jobs = max(1, min(cores // (threads or 1), len(names)))
-    live: dict[Any, tuple[str, Any]] = {}
+    live: dict[Any, tuple[str, Process]] = {}
     try:
         while waiting or live:
             while waiting and len(live) < jobs:
                 folder, keys = prepare(name := waiting.pop(0))
-                worker, keys = new_worker(), {"threads": threads or cores // jobs} | keys
-                live[worker.submit(_train, folder, keys, _script_classes(folder))] = name, worker
-            for future in wait(live, return_when=FIRST_COMPLETED).done:
-                name, worker = live.pop(future)
-                worker.shutdown(kill_workers=True)
-                yield name, _described(error) if (error := future.exception()) else None
+                process, keys = Process(), {"threads": threads or cores // jobs} | keys
+                live[process.pipe] = name, process
+                process.send(order(_train, folder, keys, _script_classes(folder)))
+            for pipe in wait(live):
+                name, process = live.pop(pipe)
+                yield name, _failure(process)
     finally:
-        for _, worker in live.values():
-            worker.shutdown(kill_workers=True)
+        for _, process in live.values():
+            process.close()
+
+
+def _failure(process: Process) -> str | None:
+    with contextlib.closing(process):
+        try:
+            return opened(process.receive())
+        except (Exception, SystemExit) as error:
+            return _described(error)
 
 
 def _script_classes(folder: Path) -> bytes:
@@ -69,7 +80,7 @@ def _script_classes(folder: Path) -> bytes:
     return cloudpickle.dumps({name: getattr(sys.modules["__main__"], name) for name in names})
 
 
-def _train(folder: Path, keys: Values, classes: bytes) -> None:
+def _train(kept: Kept, folder: Path, keys: Values, classes: bytes) -> None:
     vars(sys.modules["__main__"]).update(pickle.loads(classes))
     Run.resume(folder, keys).train()
 
@@ -79,7 +90,7 @@ def on_cluster(
     prepare: Prepare,
     threads: int | None,
     address: str,
-    files: Files,
+    files: UsersFiles,
     gpus: int = 0,
 ) -> Outcomes:
     """Each run's folder travels to a node, and comes back now and then and at the end."""
@@ -88,13 +99,14 @@ def on_cluster(
     with connected(address, max(joblib.cpu_count(), threads)) as ray:
         # With max_calls=1 each run has a fresh process, and with no retries it is resumed by us.
         sizes = {"num_cpus": threads, "num_gpus": gpus}
-        train = ray.remote(**sizes, max_calls=1, max_retries=0)(stream_files)
+        train = ray.remote(**sizes, max_calls=1, max_retries=0)(nodes.stream)
         deadline: float | None = None  # for the first run to be placed
         while waiting or live:
             wait_for_room(ray, 1, threads, gpus)
             while waiting and len(live) < room(ray, threads, gpus):  # nodes come and go
                 folder, keys = prepare(name := waiting.pop(0))
-                args = read_folder(folder), {"threads": threads} | keys, _script_classes(folder)
+                stored = Watched(folder).news()
+                args = stored, {"threads": threads} | keys, _script_classes(folder)
                 live[train.remote(files, pickle.dumps((_train_away, args)))] = name, folder
             deadline = deadline or time.monotonic() + PATIENCE
             ready, _ = ray.wait(list(live), timeout=1)
@@ -107,7 +119,7 @@ def on_cluster(
             (stream,), deadline = ready, math.inf
             name, folder = live[stream]
             try:
-                write_folder(folder, ray.get(next(stream)))
+                apply(folder, ray.get(next(stream)) or {})
             except StopIteration:
                 yield live.pop(stream)[0], None
             except ray.exceptions.RayError as error:
@@ -119,21 +131,17 @@ def on_cluster(
                     waiting.insert(0, name)
 
 
-def _train_away(home: Path, stored: Files, keys: Values, classes: bytes) -> Iterator[Files]:
+def _train_away(
+    home: Path, stored: dict[str, Patch], keys: Values, classes: bytes
+) -> Iterator[dict[str, Patch]]:
     vars(sys.modules["__main__"]).update(pickle.loads(classes))
-    folder = Path(tempfile.mkdtemp(dir=home))
-    write_folder(folder, stored)
-
-    def news() -> Files:
-        changed = {k: data for k, data in read_folder(folder).items() if stored.get(k) != data}
-        stored.update(changed)
-        return changed
-
+    apply(folder := Path(tempfile.mkdtemp(dir=home)), stored)
+    (watched := Watched(folder)).news()  # which the other side has
     synced = time.monotonic()
     try:
         for _ in Run.resume(folder, keys).iterations():
             if time.monotonic() - synced > SYNC_SECONDS:
-                yield news()
+                yield watched.news()
                 synced = time.monotonic()
     finally:
-        yield news()  # a failed run's log comes back too
+        yield watched.news()  # a failed run's log comes back too

@@ -65,6 +65,13 @@ def migrated(stored: Values) -> tuple[Values, list[str]]:
         )
     if version == FORMAT:
         return values, []
+    if "num_shards" in values:  # each of Ray's workers was a shard, and pieces gave many cores work
+        pieces, alone = values.pop("update_pieces", 1), values["num_shards"] == 1
+        values["num_shards"] = values.get("ray_workers") or (
+            None if alone and pieces != 1 else values["num_shards"]
+        )
+    if version == 5:
+        return values, []
     if FAULTY_ANT.fullmatch(str(values.get("env"))):  # which always held a leg out
         values["env_args"] = {"test_legs": [3]} | (values.get("env_args") or {})
     if "num_inner_grad_steps" in values and values.get("steps_per_env", 1) is None:

@@ -1,5 +1,6 @@
 """Offline run folders: train each stage once, then score planner settings with them."""
 
+import contextlib
 import json
 import math
 import time
@@ -13,7 +14,8 @@ import torch
 from meta_rl.data import checkpoint
 from meta_rl.methods.loop import search
 from meta_rl.methods.loop.bodies import normalized_score
-from meta_rl.methods.loop.evaluation import Controller, play
+from meta_rl.methods.loop.evaluation import Controller, play, workers_for_episodes
+from meta_rl.rollout.workers.pool import Workers
 from meta_rl.runs import config, folders
 from meta_rl.runs.migrations import follow_earlier_reading
 from meta_rl.runs.offline_experiment import PLANNER_KEYS, OfflineExperiment
@@ -138,7 +140,8 @@ class OfflineRun:
                 for name in list(self.untrained):
                     self._train(name, report)
                     self.untrained.remove(name)
-                return self._evaluate(report)
+                with contextlib.closing(workers_for_episodes()) as workers:
+                    return self._evaluate(workers, report)
 
     def _train(self, name: str, report: Report) -> None:
         model, source = self.experiment.stages[name], self.settings["models"]
@@ -183,11 +186,14 @@ class OfflineRun:
         planner.reset(rng)
         return planner
 
-    def _returns(self, player: str | Values, episodes: str, count: int) -> list[float]:
+    def _returns(
+        self, workers: Workers, player: str | Values, episodes: str, count: int
+    ) -> list[float]:
         """A player's first `count` episodes of the set "search" or "fresh", each played once."""
         known = self.played.setdefault(episodes, {}).setdefault(json.dumps(player), [])
         while len(known) < count:
             known += play(
+                workers,
                 self.experiment.env,
                 lambda rng: self.controller(player, rng),
                 (self.settings["seed" if episodes == "search" else "test_seed"], episodes),
@@ -197,14 +203,14 @@ class OfflineRun:
             write_text(self.folder / "episodes.json", json.dumps(self.played) + "\n")
         return known[:count]
 
-    def _evaluate(self, report: Report) -> Values:
+    def _evaluate(self, workers: Workers, report: Report) -> Values:
         if (self.folder / "episodes.json").exists():
             self.played = json.loads((self.folder / "episodes.json").read_bytes())
         grid, first = self.experiment.grid, self.settings["search_episodes"]
         trials, tried = sum(count for count, _ in search.rounds(len(grid), first)), []
 
         def trial(setting: Values, count: int) -> list[float]:
-            tried.append(self._returns(setting, "search", count))
+            tried.append(self._returns(workers, setting, "search", count))
             report("search", {"progress": len(tried) / trials, "return": np.mean(tried[-1])})
             return tried[-1]
 
@@ -213,7 +219,7 @@ class OfflineRun:
         returns = {"dataset": self.experiment.dataset.returns.tolist()}
         for name, player in players.items():
             report("evaluation", {"progress": (len(returns) - 1) / 3})
-            returns[name] = self._returns(player, "fresh", self.settings["eval_episodes"])
+            returns[name] = self._returns(workers, player, "fresh", self.settings["eval_episodes"])
         report("evaluation", {"progress": 1})
         means = {name: float(np.mean(values)) for name, values in returns.items()}
         results = {
@@ -224,14 +230,14 @@ class OfflineRun:
             "settings": json.loads(self.experiment.to_json()),
             **{f"{name}_returns": values for name, values in returns.items()},
         }
-        write_csv(self.folder / "progress.csv", self._rows())
+        write_csv(self.folder / "progress.csv", self._rows(workers))
         write_text(self.folder / "results.json", json.dumps(results, indent=2) + "\n")
         return results
 
     def _score(self, value: float) -> float | None:
         return normalized_score(self.settings["env"], value)
 
-    def _rows(self) -> list[Row]:
+    def _rows(self, workers: Workers) -> list[Row]:
         """One for each setting that the folder has seen; from its fresh episodes, if it has any."""
         rows = {}
         for episodes in ("search", "fresh"):
@@ -240,7 +246,7 @@ class OfflineRun:
                     continue
                 row = {key.title().replace("_", ""): value for key, value in setting.items()}
                 row |= {"EpisodeSet": episodes, "Episodes": len(returns)}
-                actor = self._returns("actor", episodes, len(returns))
+                actor = self._returns(workers, "actor", episodes, len(returns))
                 with logger.captured() as figures:
                     for who, values in {"MPC": returns, "Actor": actor}.items():
                         scores = [v if (s := self._score(v)) is None else s for v in values]

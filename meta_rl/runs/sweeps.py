@@ -13,12 +13,13 @@ from typing import Any
 from urllib.parse import quote
 
 from meta_rl.data import checkpoint
-from meta_rl.rollout.workers.nodes import users_files
+from meta_rl.rollout.workers.users_files import UsersFiles
 from meta_rl.runs import catalog, config, folders, launchers
 from meta_rl.runs.config import LENGTH_KEYS
 from meta_rl.runs.edits import RESUME_KEYS
 from meta_rl.runs.experiment import Experiment
 from meta_rl.runs.run import Run, check_new, find_dataset, stored_experiment
+from meta_rl.sim.mujoco.models import model_files
 from meta_rl.util.errors import UserError, writing
 from meta_rl.util.files import locked, write_text
 from meta_rl.util.formats import Row, read_log, write_csv
@@ -103,7 +104,7 @@ class Sweep:
         self._configs: dict[str, config.Config] = {}
         self._trains: dict[str, str] = {}  # the run that has each set of settings
         self.notices: list[str] = []
-        self.models: set[Any] = set()
+        self.models: set[Path] = set()
         self.threads: int | None = None
         grid = [
             dict(zip(choices, row, strict=True)) for row in itertools.product(*choices.values())
@@ -214,7 +215,7 @@ class Sweep:
         if kept:
             notices.append(f"keeping the {', '.join(sorted(kept))} that this sweep began with")
         self.notices += [notice for notice in notices if notice not in self.notices]
-        self.models.add(getattr(experiment.trainer.env.unwrapped, "model_file", None))
+        self.models.update(model_files(experiment.trainer.env))
         self.threads = max(self.threads or 0, settings["threads"] or 0) or None
         folder, trainer = self.out / name, experiment.trainer
         if folder.exists():
@@ -273,7 +274,7 @@ class Sweep:
         work, failed = (list(self.unfinished), self._prepare, self.threads), set()
         if ray and self.unfinished:
             gpus = any(self._configs[name].values["device"] == "cuda" for name in self.unfinished)
-            outcomes = launchers.on_cluster(*work, ray, users_files(self.models), int(gpus))
+            outcomes = launchers.on_cluster(*work, ray, UsersFiles.read(self.models), int(gpus))
         else:
             outcomes = launchers.on_this_machine(*work)
         with locked(self.out), contextlib.closing(outcomes):

@@ -19,28 +19,25 @@ from meta_rl.methods.method import Method
 from meta_rl.nets.policy import Policy
 from meta_rl.rollout.sampler import MAMLSampler
 from meta_rl.rollout.schedules import join_carries
-from meta_rl.rollout.workers.helpers import Helpers
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers, in_shares
 from meta_rl.rollout.workers.remote import RayWorkers
+from meta_rl.rollout.workers.shards import Shard, default_shards
+from meta_rl.rollout.workers.users_files import UsersFiles
 from meta_rl.scripting import log_folders
-from meta_rl.sim.batches import check_task
+from meta_rl.sim.batches import check_task, users_hook
 from meta_rl.sim.looped.copies import Packed
+from meta_rl.sim.mujoco.models import model_files
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, InnerSteps, Natural, Width, agreed
 from meta_rl.util.errors import EnvError, UserError, WorkerLost
 from meta_rl.util.formats import Row
-from meta_rl.util.keys import Idle, Only, Role, configurable
+from meta_rl.util.keys import Only, Role, configurable
 from meta_rl.util.logger import Log
 from meta_rl.util.runtime import Runtime, serial_kernels
 
 MAX_LOSSES = 4  # in one iteration; then it is the work itself that kills them
 NO_KEY = Only(lambda values, env: False)  # a config gives it to the method that has a use for it
 RAY_ONLY = Only(lambda values, env: values.get("ray_workers"))
-WITH_RAY = Idle("with ray_workers", lambda settings: settings["ray_workers"])
-ELSEWHERE = Idle(
-    "with ray_workers, num_shards or a GPU",
-    lambda s: s["ray_workers"] or s["num_shards"] > 1 or s["device"] != "cpu",
-)
 
 
 @configurable
@@ -63,14 +60,10 @@ class Trainer:
         sess: Not used. ProMP's scripts give it.
         task: Train on this one task alone.
         max_steps: Stop after the iteration that reaches this many env steps.
-        num_shards: Among how many workers in this process the tasks are split. It changes only
-            rounding.
-        update_pieces: Into at least how many pieces each gradient is cut, for
-            [processes](reference/performance.md#more-cores) to share, one for each of the
-            `threads`. It changes only rounding. With 1 there are no processes, and threads share
-            large batches.
-        ray_workers: Among how many [Ray actors](how-to/cluster.md) the tasks are split. It changes
-            only rounding.
+        num_shards: Into how many [shards](reference/performance.md#more-cores) the tasks are split,
+            for workers to share. It changes only rounding. None follows the size of the batch.
+        ray_workers: How many [Ray actors](how-to/cluster.md) share the shards. It does not change
+            the result. With 0, processes on this machine do.
         ray_address: A cluster's `HOST:PORT`, or `local` for a private instance.
         worker_threads: The cores of each Ray actor.
     """
@@ -87,11 +80,10 @@ class Trainer:
     _: KW_ONLY
     task: Annotated[Any, Role.PLAY] = None
     max_steps: Annotated[Count | None, Role.RESUME] = None
-    num_shards: Annotated[Count, Role.RESUME, WITH_RAY] = 1
+    num_shards: Annotated[Count | None, Role.RESUME] = None
     ray_workers: Annotated[Natural, Role.RESUME] = 0
     ray_address: Annotated[str, Role.RESUME, RAY_ONLY] = "local"
     worker_threads: Annotated[Width, Role.RESUME, RAY_ONLY] = 1
-    update_pieces: Annotated[Width, Role.RESUME, ELSEWHERE] = 1
 
     def __post_init__(self) -> None:
         self.processor: Any = self.sample_processor
@@ -228,21 +220,31 @@ class Trainer:
             return same and saved["itr"] == self.itr
         return False
 
+    @property
+    def shard_count(self) -> int:
+        """By default a user's own parts get one shard, since they may keep a state as they work."""
+        sampler, parts = self.sampler, [self.algo, self.sampler, self.processor]
+        parts += [getattr(self.processor, name, None) for name in ("baseline", "return_baseline")]
+        ours = all(
+            type(part).__module__.startswith("meta_rl") for part in parts if part is not None
+        )
+        steps = sampler.num_tasks * sampler.rollouts_per_meta_task * sampler.schedule.steps
+        suits = ours and self.runtime.device == "cpu" and not users_hook(self.env)
+        usual = default_shards(steps * self.algo.batches) if suits else 1
+        return min(self.num_shards or usual, sampler.num_tasks)
+
     def make_workers(self) -> Workers:
-        tasks = self.sampler.num_tasks
-        count = min(self.ray_workers or self.num_shards, tasks)
+        sampler, count = self.sampler, self.shard_count
         if count == 1 and not self.ray_workers:
-            pieces = self.update_pieces if self.runtime.device == "cpu" else 1
-            others = min(pieces, self.runtime.threads) - 1
-            return Workers(
-                [Worker(self.sampler, pieces=pieces, helpers=Helpers(others) if others else None)]
-            )
-        shares = np.array_split(np.arange(tasks), count)
-        samplers = [self.sampler.share(int(share[0]), len(share), self.policy) for share in shares]
-        workers = [Worker(sampler, rank=rank) for rank, sampler in enumerate(samplers)]
-        if self.ray_workers:
-            return RayWorkers(workers, self.ray_address, self.worker_threads)
-        return Workers(workers)
+            return Workers([Shard(sampler)])
+        shards = [
+            Shard(sampler.share(tasks.start, len(tasks), self.policy), rank=rank, alone=False)
+            for rank, tasks in enumerate(in_shares(sampler.num_tasks, count))
+        ]
+        if not self.ray_workers:
+            return Workers(shards, self.runtime)
+        files = UsersFiles.read(model_files(self.env))
+        return RayWorkers(shards, self.ray_workers, self.worker_threads, self.ray_address, files)
 
     def iterate(self, workers: Workers) -> None:
         """One iteration. Its figures are left in the logger's row."""
@@ -251,7 +253,9 @@ class Trainer:
         with self.runtime.active("train", self.itr), serial_kernels():
             tasks = self.sampler.draw_tasks(self.itr, self.task)
             self._redraw_carried_tasks()
-            workers.map(Worker.begin, self.policy.state_dict(), tasks, self.itr, self.carry)
+            own_tasks = (tasks[shard.tasks] for shard in workers.shards)
+            parts = list(zip(own_tasks, workers.split(self.carry or {}), strict=True))
+            workers.scatter(Shard.begin, parts, self.policy.state_dict(), self.itr)
             workers.env_steps = 0
             figures = self.algo.iterate(workers, self.progress) or {}
             if self.sampler.steps_per_env:
@@ -318,5 +322,5 @@ class Trainer:
         self.algo.processor = self.processor
 
 
-def _carry(worker: Worker) -> Arrays | None:
-    return worker.sampler.carry
+def _carry(shard: Shard) -> Arrays | None:
+    return shard.sampler.carry

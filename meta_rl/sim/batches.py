@@ -133,12 +133,15 @@ def metrics(env: Env, episodes: Episodes) -> Arrays:
     return own | {key: values for key, values in found.items() if key not in covered}
 
 
+def users_hook(env: Env) -> Callable[..., Any] | None:
+    """ProMP's `log_diagnostics`, if the env has one of its own."""
+    hook = env.get_wrapper_attr("log_diagnostics") if has_method(env, "log_diagnostics") else None
+    return None if getattr(hook, "__func__", None) is Family.log_diagnostics else hook
+
+
 def diagnose(env: Env, episodes: Episodes, whole: bool = True) -> logger.Figures:
     """The env's own figures. Unless the episodes are `whole`, a family gives few of them."""
-    family, hook = env.unwrapped, None
-    if has_method(env, "log_diagnostics"):
-        hook = env.get_wrapper_attr("log_diagnostics")
-    users_hook = hook and getattr(hook, "__func__", None) is not Family.log_diagnostics
+    family = env.unwrapped
     ours = isinstance(family, Family) and family.diagnostics.__module__.startswith("meta_rl.")
     spreads = family.spreads if isinstance(family, Family) else ()
     figures: logger.Figures = {}
@@ -149,10 +152,10 @@ def diagnose(env: Env, episodes: Episodes, whole: bool = True) -> logger.Figures
     for key, values in found.items():
         name = "{}" + key if key in spreads else key.replace("{}", "{ }")
         figures[name] = Moments.of(np.asarray(values)[~np.isnan(values)])
-    if hook and users_hook:
+    if hook := users_hook(env):
         with logger.captured() as row:
             hook(episodes.paths(), "")
-        rows = len(episodes.lengths)  # so that workers are averaged by their episodes
+        rows = len(episodes.lengths)  # so that shards are averaged by their episodes
         for key, value in row.items():
             figures[key] = (
                 Moments.of(np.full(rows, value)) if isinstance(value, Real) else str(value)

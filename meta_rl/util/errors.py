@@ -29,7 +29,7 @@ class TrainingDiverged(FloatingPointError):
 
 
 class WorkerLost(EnvError):
-    """A remote worker died, and its samples with it. A fresh one has taken its place."""
+    """A worker died, and what it held with it."""
 
 
 def unknown(

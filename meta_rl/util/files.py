@@ -6,13 +6,15 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar, cast
 
 import filelock
 
 from meta_rl.util.errors import UserError, writing
 
+T = TypeVar("T")
 LOCK = ".lock"
+MIRROR = "META_RL_MIRROR"  # on a node, the folder that holds its copies of the user's files
 _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL
 
 
@@ -34,6 +36,20 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as file:
         file.write(text.encode())
+
+
+def mirrored(path: Path, folder: Path) -> Path:
+    """The place of an absolute path in a folder that stands for the whole disk."""
+    return folder / path.relative_to(path.anchor)
+
+
+def moved(path: T) -> T:
+    """On a node, the copy of a file that the user named by an absolute path. Otherwise `path`."""
+    if MIRROR in os.environ and isinstance(path, str | Path) and Path(path).is_absolute():
+        copy = mirrored(Path(os.path.normpath(str(path))), Path(os.environ[MIRROR]))
+        with contextlib.suppress(OSError):  # any text may begin with a slash
+            return cast(T, type(path)(copy)) if copy.is_file() else path
+    return path
 
 
 @contextlib.contextmanager

@@ -107,6 +107,22 @@ class Log:
                 cloudpickle.dump(objects, file)  # takes lambdas too; joblib.load reads it
 
 
+class Notes(Log):
+    """Holds what is logged in another process, for the run's own log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.training, self.said = True, list[str]()
+
+    def say(self, message: str) -> None:
+        self.said.append(message)
+
+    def pass_on(self) -> None:
+        current().row.update(self.row)
+        for message in self.said:
+            log(message)
+
+
 _log = Scoped(Log(None, ["stdout"]))
 current = _log.get
 

@@ -1,27 +1,110 @@
-"""Worker processes that never outlive the one that started them."""
+"""The one kind of worker process. It keeps things between orders, and never outlives its parent.
 
-import math
+An order is a pickled `(function, args)`. The function gets what the process keeps, and then `args`.
+"""
+
+import contextlib
+import multiprocessing
 import os
+import pickle
 import signal
+import sys
 import threading
 import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from types import SimpleNamespace
+from typing import Any
 
-from joblib.externals.loky import ProcessPoolExecutor, process_executor
+import cloudpickle
+from joblib.externals.loky.backend import get_context
+
+from meta_rl.util.errors import WorkerLost
+
+Kept = SimpleNamespace
 
 
-def new_worker() -> ProcessPoolExecutor:
-    """A pool of one, so that it keeps its state, and so that its death harms no other."""
-    return ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),))
+def order(function: Callable[..., Any], *args: Any) -> bytes:
+    return cloudpickle.dumps((function, args))
 
 
-def _start_worker(parent: int) -> None:
+def carry_out(kept: Kept, given: bytes) -> bytes:
+    """The pickled answer, which is a result or an error."""
+    try:
+        function, args = pickle.loads(given)
+        return cloudpickle.dumps((function(kept, *args), None))
+    except (Exception, SystemExit) as error:
+        trace = traceback.format_exc()
+        error.add_note(f"In a worker:\n{trace}")
+        try:
+            pickle.loads(answer := cloudpickle.dumps((None, error)))
+        except Exception:  # an error of the user's own may hold anything
+            answer = cloudpickle.dumps((None, RuntimeError(trace)))
+        return answer
+    finally:
+        sys.stdout.flush()  # of a user's prints, which a kill would lose
+
+
+def opened(answer: bytes) -> Any:
+    result, error = pickle.loads(answer)
+    if error is not None:
+        raise error
+    return result
+
+
+class Process:
+    """Answers each order in turn.
+
+    It is reached through a bare pipe: an executor's own threads would wait for a free core, and
+    take longer over that than many orders take.
+    """
+
+    def __init__(self) -> None:
+        context = get_context("loky")  # which does not run the user's script again
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs, os.getpid()))
+        self.process.daemon = True
+        self.process.start()
+        theirs.close()
+        self.owed = 0  # answers
+
+    def send(self, given: bytes) -> None:
+        with contextlib.suppress(OSError):  # `receive` reports that it has died
+            self.pipe.send_bytes(given)
+        self.owed += 1
+
+    def receive(self) -> bytes:
+        """The answer to the last order. Ctrl-C may have left earlier ones unread."""
+        try:
+            while True:
+                answer, self.owed = self.pipe.recv_bytes(), self.owed - 1
+                if self.owed <= 0:
+                    return answer
+        except (EOFError, OSError):
+            self.process.join(1)
+            raise WorkerLost(f"a worker died with exit code {self.process.exitcode}") from None
+
+    def close(self) -> None:
+        self.pipe.close()
+        with contextlib.suppress(OSError):
+            if self.process.is_alive():
+                os.kill(self.process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        self.process.join()
+
+
+def _serve(pipe: Connection, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
-    # loky would take a worker that grows by 300 MB for a leak, and put an empty one in its place.
-    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    multiprocessing.current_process().daemon = False  # so that it may have workers of its own
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    kept = Kept()
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            pipe.send_bytes(carry_out(kept, pipe.recv_bytes()))
 
-    def exit_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
 
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+def _exit_with(parent: int) -> None:
+    """A busy process would not see that its pipe has closed."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)

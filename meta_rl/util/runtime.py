@@ -3,24 +3,23 @@
 Parameters, samples and checkpoints always live on the CPU, and visit the device for each call. So
 nothing that is stored, or sent to a worker, depends on the device.
 
-Work is spread over whole simulations and whole chunks of tasks, each on one thread. Torch's and
-BLAS's own threads would spin against the physics, and would make sums depend on the core count.
+Torch and BLAS are held to one thread. Their own threads would spin against the other workers, and
+would make sums depend on the number of cores.
 """
 
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal
 
 import joblib
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from meta_rl.util import logger
 from meta_rl.util.checks import Width, checked
 from meta_rl.util.errors import UserError
 from meta_rl.util.scopes import Scoped, Shared
@@ -81,13 +80,16 @@ class Runtime:
         with _threads.using(self.threads), _device.using(self.device), generators, kernels:
             yield
 
+    def threads_only(self) -> contextlib.AbstractContextManager[int]:
+        return _threads.using(self.threads)
+
 
 @checked
 def set_threads(threads: Width | None) -> None:
     """Sets the number of threads for the trainers that are made by hand from now on.
 
     Args:
-        threads: How many threads do physics and updates. None is every available core.
+        threads: How many cores do the physics and the updates. None is every available core.
     """
     _threads.set(Runtime.of(threads).threads)
 
@@ -107,9 +109,6 @@ def on_device(tensor: Tensor) -> Tensor:
     return tensor.to(get_device())
 
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _serial = Scoped(False)
 _blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
 
@@ -127,11 +126,6 @@ def _serial_process() -> Iterator[int]:
             owner.submit(limit.__exit__, None, None, None).result()
 
 
-def _serial_torch() -> None:
-    torch.get_num_threads()  # a thread's first call takes on the process's count, so get it over
-    torch.set_num_threads(1)
-
-
 @contextlib.contextmanager
 def serial_kernels() -> Iterator[None]:
     """Holds torch and BLAS to one thread each."""
@@ -140,23 +134,9 @@ def serial_kernels() -> Iterator[None]:
         return
     # Some builds of BLAS keep a count for each thread, as torch does.
     with _serial_process() as before, _blas().limit(limits=1), _serial.using(True):
-        _serial_torch()
+        torch.get_num_threads()  # a thread's first call takes on the process's count
+        torch.set_num_threads(1)
         try:
             yield
         finally:
             torch.set_num_threads(before)
-
-
-def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`function` of each item, in order."""
-    runtime, log = Runtime(), logger.current()
-    # A GPU takes one call at a time anyway, and cuDNN's switches belong to the whole process.
-    if min(runtime.threads, len(items)) < 2 or runtime.device == "cuda":
-        return [function(item) for item in items]
-
-    def for_this_run(item: T) -> R:
-        with runtime.active(), log.receiving(), _serial.using(True):
-            return function(item)
-
-    with serial_kernels(), ThreadPoolExecutor(runtime.threads, initializer=_serial_torch) as pool:
-        return list(pool.map(for_this_run, items))

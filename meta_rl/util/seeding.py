@@ -70,6 +70,15 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed)
 
 
+def reseed(seed: int) -> None:
+    """Seeds torch's global generator too, and puts nothing back."""
+    from torch import default_generator
+
+    with _globals_lock:
+        seed_globals(seed % 2**32)
+        default_generator.manual_seed(seed % 2**63)
+
+
 @contextlib.contextmanager
 def preserved_globals() -> Iterator[None]:
     """A block has Python's and NumPy's global generators to itself, and leaves no trace in them."""
@@ -98,8 +107,7 @@ def borrowed_globals(seed: int) -> Iterator[None]:
     with _globals_lock:
         block = object()
         _borrowed[block] = random.getstate(), np.random.get_state(), default_generator.get_state()
-        seed_globals(seed % 2**32)
-        default_generator.manual_seed(seed % 2**63)
+        reseed(seed)
     try:
         yield
     finally:

@@ -37,7 +37,7 @@ class Named(MetaPointGoalEnv):
 def iterated(trainer):
     with contextlib.closing(trainer.make_workers()) as workers:
         trainer.iterate(workers)
-        return workers.workers[0].samples, trainer.sampler.tasks
+        return workers.shards[0].samples, trainer.sampler.tasks
 
 
 @pytest.mark.parametrize("own_view", [False, True])
@@ -80,7 +80,7 @@ def test_it_learns_each_tasks_value_only_if_it_sees_the_task(sees):
     trainer.train()
     with contextlib.closing(trainer.make_workers()) as workers:
         trainer.iterate(workers)
-        _, values = trainer.processor.critic.latest_values(workers.workers[0])
+        _, values = trainer.processor.critic.latest_values(workers.shards[0])
         true = np.repeat(2 * np.array(trainer.sampler.tasks)[:, 0], 3)  # r / (1 − γ)
     error = np.std(values - true) / np.std(true)
     assert error < 0.15 if sees else error > 0.8

@@ -12,7 +12,7 @@ from meta_rl.learn.optim import Adam, conjugate_gradient
 from meta_rl.learn.stage import Stage
 from meta_rl.nets import kernels
 from meta_rl.nets.distributions import Categorical, Gaussian
-from meta_rl.rollout.workers.local import Workers
+from meta_rl.rollout.workers.pool import Workers
 
 pytestmark = pytest.mark.usefixtures("float64")
 

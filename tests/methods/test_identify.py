@@ -154,7 +154,7 @@ def test_learning_sees_the_estimates_and_the_policy_that_acted(keys, float64):
         np.testing.assert_allclose(episodes.agent_infos["estimate"][trial], z, atol=1e-7)
     assert np.ptp(episodes.agent_infos["estimate"]) > 0.01
     samples = trainer.processor.samples_type(episodes)
-    trainer.algo.processor.process(meta_rl.Workers([meta_rl.Worker(trainer.sampler, [samples])]))
+    trainer.algo.processor.process(meta_rl.Workers([meta_rl.Shard(trainer.sampler, [samples])]))
     (stage,) = trainer.algo.unroll(trainer.algo.meta_params, [samples], np.arange(50), True)
     np.testing.assert_allclose(stage.ratio, 1, atol=1e-7)
 
@@ -173,7 +173,7 @@ def test_earlier_windows_are_a_fair_sample_and_keep_their_own_labels():
 
 def test_noise_of_its_spread_reaches_the_causes_that_are_learned_from_and_nothing_else():
     (trainer := build(**SLIDER)).train()
-    worker = meta_rl.Worker(trainer.sampler)
+    worker = meta_rl.Shard(trainer.sampler)
     worker.sample(trainer.processor.samples_type)
     found = []
     for estimator_noise in 0, 0.4:

@@ -15,7 +15,7 @@ from helpers import RL2, TINY, VARIBAD, LineEnv, build, command, stopped, traine
 
 import meta_rl
 from meta_rl import Episodes, Run, UserError, load_policy
-from meta_rl.rollout.workers.local import Workers
+from meta_rl.rollout.workers.pool import Workers
 from meta_rl.sim import batches
 from meta_rl.util.formats import read_csv
 

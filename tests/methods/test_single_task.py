@@ -16,7 +16,7 @@ from meta_rl import Run, UserError
 from meta_rl.cli.commands import main
 from meta_rl.data.episodes import Ending
 from meta_rl.learn.stage import Stage
-from meta_rl.rollout.workers.local import Workers
+from meta_rl.rollout.workers.pool import Workers
 from meta_rl.util.formats import read_csv
 from meta_rl.util.stats import Moments
 

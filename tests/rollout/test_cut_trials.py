@@ -6,7 +6,7 @@ import torch
 from helpers import IDENTIFY, ONE, PEARL, RL2, RMA, TINY, VARIBAD, build, stopped, trained
 from sliding import EVERYTHING, REVERSED
 
-from meta_rl import Run, UserError, Worker, Workers
+from meta_rl import Run, Shard, UserError, Workers
 from meta_rl.data.samples import TrialSamples
 from meta_rl.methods.identify.policy import raw_steps
 from meta_rl.methods.rma import windows_of
@@ -74,7 +74,7 @@ def test_a_memory_is_replayed_from_where_it_was_cut_and_the_critic_values_the_re
     (trainer := build(**CUT | RL2, discount=0.5, gae_lambda=0)).train()
     processor, policy, values, advantages, rewards = trainer.processor, trainer.policy, [], [], []
     for episodes in batches(trainer, 5):
-        worker = Worker(trainer.sampler, [samples := TrialSamples(episodes)])
+        worker = Shard(trainer.sampler, [samples := TrialSamples(episodes)])
         processor._add_advantages(worker)
         (stage,) = trainer.algo.unroll(policy.params, [samples], np.arange(samples.num_items), True)
         np.testing.assert_allclose(stage.memory[0], episodes.agent_infos["memory"], atol=1e-6)

@@ -2,44 +2,52 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import networks  # before any worker starts, since only imported files are sent
+import networks  # noqa: F401  (before any worker starts, since only imported files are sent)
 import numpy as np
 import pytest
 import torch
-from helpers import (
-    CAVIA,
-    GAIL,
-    ONE,
-    PEARL,
-    RL2,
-    VARIBAD,
-    build,
-    command,
-    timeless,
-    trained,
-    write_manuals_files,
-)
+from helpers import EVERY_KIND, ONE, build, command, timeless, trained, write_manuals_files
 
-from meta_rl import Run, Sweep, UserError, logger
+from meta_rl import Run, Sweep, UserError
 from meta_rl.rollout.workers import connection
 from meta_rl.rollout.workers import remote as workers
-from meta_rl.rollout.workers.nodes import users_files
-from meta_rl.runs import sweeps
+from meta_rl.rollout.workers.users_files import UsersFiles
 from meta_rl.util.formats import read_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tiny")]
 
 OWN_ENV = """
-from meta_rl.envs import MetaPointGoalEnv
+from meta_rl import MujocoFamily
 
-class Own(MetaPointGoalEnv):
-    max_move = 0.3
+class Own(MujocoFamily):
+    horizon = 6
+
+    def __init__(self, file="robot.xml"):
+        self.model_file = file
+        super().__init__()
+
+    def sample_tasks(self, n):
+        return list(range(n))
+
+    def reward_terms(self, sim, velocity, action, task):
+        return {"speed": task * sim.subtree_linvel[:, 1, 0]}  # for which it is compiled again
 """
+ROBOT = """<mujoco>
+  <compiler meshdir="{meshes}"/>
+  <asset><mesh name="wedge" file="wedge.obj"/></asset>
+  <worldbody>
+    <body><joint name="x" type="slide" axis="1 0 0"/><geom type="mesh" mesh="wedge"/></body>
+  </worldbody>
+  <include file="parts/motor.xml"/>
+</mujoco>"""
+MOTOR = '<mujoco><actuator><motor joint="x" gear="99" ctrlrange="-1 1"/></actuator></mujoco>'
+WEDGE = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
 CASUALTIES = """
 import os, pathlib, meta_rl
 from meta_rl.envs import FreePointEnv, MetaPointGoalEnv
@@ -66,11 +74,12 @@ class Free(Dying, FreePointEnv): pass
 class Algo(meta_rl.ProMP):
     def descend(self, objective, params):
         params = super().descend(objective, params)
-        objective.workers.map(lambda worker: worker.rank and die_once("update"))
+        objective.workers.map(lambda shard: shard.rank and die_once("update"))
         return params
 """
 
 
+TWO = {"num_shards": 2, "ray_workers": 2}
 NODE = {"num_cpus": 2, "object_store_memory": 2**27}
 
 
@@ -93,68 +102,68 @@ def address(cluster):
     return cluster.address
 
 
-def vanishing(*models):
-    """The files as they are sent; after that no node can read them from disk."""
-    files = users_files(*models)
-    Path("mine.py").unlink()
-    return files
+@pytest.fixture
+def robot(module, monkeypatch):
+    """A user's robot. Once its files have been read for the cluster, they are gone from disk."""
+    Path("parts/meshes").mkdir(parents=True)
+    Path("parts/meshes/wedge.obj").write_text(WEDGE)
+    Path("parts/motor.xml").write_text(MOTOR)
+    Path("robot.xml").write_text(ROBOT.format(meshes=Path("parts/meshes").absolute()))
+    module(OWN_ENV)
+    shutil.copytree(".", "copy")
+    read = UsersFiles.read
+
+    def vanishing(models):
+        files = read(models)
+        shutil.rmtree("parts"), Path("robot.xml").unlink(), Path("mine.py").unlink()
+        return files
+
+    monkeypatch.setattr(UsersFiles, "read", vanishing)
+    return lambda: shutil.copytree("copy", ".", dirs_exist_ok=True)
 
 
-def samples(worker):
-    episodes = [stage.episodes for stage in worker.samples]
-    noise = (episodes[0].actions - episodes[0].agent_infos["mean"]).round(5)
-    return [worker.sampler.tasks, noise, *(part.observations for part in episodes)]
-
-
-@pytest.mark.parametrize("workers", [1, 2, 3])
-def test_workers_give_a_local_runs_samples_and_update(workers, address, float64):
-    body = {"env": "HalfCheetahRandDirecEnv", "max_path_length": 10, "normalize_obs": True}
-    cases = [{"num_minibatches": 2}, {"algo": "maml-trpo", "cg_damping": 0.1}, {"algo": "dice"}]
-    cases += [{"network": f"{networks.__name__}:Skip", "trainable_inner_step_size": True}]
-    cases += [CAVIA | {"num_minibatches": 2}, cases[1] | {"fisher_share": 0.5}]
-    cases += [{"env": "helpers:heavy_hopper"}, GAIL | {"env": "helpers:FallingPoint"}]
-    cases += [RL2 | {"memory": f"{networks.__name__}:LSTM"}, VARIBAD, PEARL]
-    cases = [body | case for case in cases] + [ONE | {"env": "Hopper-v5", "num_minibatches": 2}]
-    with contextlib.closing(build(ray_workers=workers, ray_address=address).make_workers()) as team:
-        for keys in cases:
-            local, spread = build(**keys), build(**keys, num_shards=workers)
-            # Starting an actor takes seconds, so the same ones are given each case's workers.
-            team.workers, team.empty = spread.make_workers().workers, range(workers)
-            logs, data = [], []
-            for trainer, owners in ((local, local.make_workers()), (spread, team)):
-                trainer.iterate(owners)
-                logs.append(timeless(logger.dumpkvs()))
-                data.append(list(map(np.concatenate, zip(*owners.map(samples), strict=True))))
-            np.testing.assert_equal(data[0][:2], data[1][:2])
-            np.testing.assert_allclose(data[0][2:], data[1][2:], atol=1e-9)
-            np.testing.assert_allclose(spread.policy.params, local.policy.params, atol=1e-8)
-            assert logs[1] == pytest.approx(logs[0], abs=1e-7)
+def test_every_method_gives_a_local_runs_bits(address, monkeypatch):
+    with connection.connected(address, 2):
+        team = build(num_shards=3, ray_workers=2, ray_address=address).make_workers()
+        actors = list(team.others)  # starting them takes seconds, so all cases share them
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                workers.RayWorkers, "new_workers", lambda self: actors[: len(self.shares)]
+            )
+            patch.setattr(workers.RayWorker, "close", lambda self: None)
+            for k, keys in enumerate(EVERY_KIND):
+                on_ray = {"ray_workers": 1 + k % 2, "ray_address": address}
+                expected = trained(**keys, num_shards=3)
+                np.testing.assert_equal(
+                    trained(**keys, **on_ray, num_shards=3), expected, str(keys)
+                )
+        team.close()
 
 
 def test_the_manuals_method_and_effect_train_on_ray(address, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     write_manuals_files()
     keys = {"algo": "correlate:Correlate", "wrappers": "sticky:Sticky", "passes": 2}
+    keys |= {"num_shards": 2}
     local, spread = build(**keys), build(**keys, ray_workers=2, ray_address=address)
     local.train(), spread.train()
     sys.modules.pop("correlate"), sys.modules.pop("sticky")
-    np.testing.assert_allclose(spread.policy.params, local.policy.params, atol=1e-5)
+    np.testing.assert_array_equal(spread.policy.params, local.policy.params)
 
 
 def test_traffic_does_not_grow_with_the_episodes_and_errors_keep_their_kind(address):
-    keys = {"env": "HalfCheetahRandDirecEnv", "hidden_sizes": [64, 64], "max_path_length": 3}
+    keys = {"env": "HalfCheetahRandDirecEnv", "hidden_sizes": [64, 64], "num_shards": 1}
     trainer, traffic = build(**keys, ray_workers=1, ray_address=address), []
     with contextlib.closing(trainer.make_workers()) as team:
         trainer.iterate(team)
-        for rollouts in (2, 200):
-            team.workers = build(**keys, rollouts_per_meta_task=rollouts).make_workers().workers
-            team.empty = [0]
-            team.map(lambda worker: None)
+        for steps in (3, 300):
+            team.map(lambda shard, n: setattr(shard.sampler, "stated_path_length", n), steps)
             team.traffic = 0
             trainer.iterate(team)
             traffic.append(team.traffic)
+            assert team.env_steps == 2 * 4 * 3 * steps
         with pytest.raises(UserError, match="expected 4 tasks"):
-            team.map(lambda worker: worker.sampler.set_tasks([]))
+            team.map(lambda shard: shard.sampler.set_tasks([]))
     assert traffic[1] == pytest.approx(traffic[0], abs=100) and traffic[0] < 10**6
 
 
@@ -168,34 +177,33 @@ def test_traffic_does_not_grow_with_the_episodes_and_errors_keep_their_kind(addr
 def test_a_killed_worker_is_replaced_and_changes_nothing(keys, losses, address, module):
     module(CASUALTIES.format(folder=str(Path.cwd()), driver=os.getpid()))
     expected, log = trained(**keys, num_shards=2)
-    run = Run.create("tiny.json", keys | {"ray_workers": 2, "ray_address": address})
+    run = Run.create("tiny.json", keys | TWO | {"ray_address": address})
     rows = []
     run.train(rows.append)
-    assert (run.folder / "log.txt").read_text().count("lost and replaced") >= losses
+    assert (run.folder / "log.txt").read_text().count("repeating iteration") >= losses
     np.testing.assert_array_equal(run.trainer.policy.params, expected)
     assert list(map(timeless, rows)) == log
 
 
-def test_a_users_env_reaches_both_nodes_and_the_run_resumes_without_ray(
-    address, module, monkeypatch
-):
-    module(OWN_ENV)
-    expected = trained(env="mine:Own", num_shards=2, n_itr=3)[0]
-    monkeypatch.setattr(workers, "users_files", vanishing)
-    keys = {"env": "mine:Own", "ray_workers": 2, "worker_threads": 2, "ray_address": address}
-    run = Run.create("tiny.json", keys)  # two cores each, so one on each node
-    run.train()
-    rest = Run.resume(run.folder, {"ray_workers": 0, "num_shards": 2, "n_itr": 3})
+def test_a_users_robot_reaches_both_nodes_and_the_run_resumes_without_ray(address, robot):
+    keys = {"env": "mine:Own", "env_args": {"file": str(Path("robot.xml").absolute())}}
+    expected = trained(**keys, num_shards=2, n_itr=3)[0]
+    keys |= TWO | {"worker_threads": 2, "ray_address": address}  # so one is on each node
+    (run := Run.create("tiny.json", keys)).train()
+    robot()
+    rest = Run.resume(run.folder, {"ray_workers": 0, "n_itr": 3})
     rest.train()
     np.testing.assert_array_equal(rest.trainer.policy.params, expected)
 
 
-def test_a_sweep_comes_back_from_the_cluster(address, module, monkeypatch):
-    module(OWN_ENV)
+def test_a_sweep_comes_back_from_the_cluster(address, robot):
     choices = {"env": ["mine:Own"], "inner_lr": [0.1, 1e38], "threads": [2]}
     expected = trained(env="mine:Own")[0]
-    monkeypatch.setattr(sweeps, "users_files", vanishing)
-    good, bad = Sweep("tiny.json", choices, "out").run(ray=address)
+    sweep = Sweep("tiny.json", choices, "out")
+    for name in sweep.runs:  # the driver needs the files to begin each run's folder
+        sweep._prepare(name)
+    good, bad = sweep.run(ray=address)
+    robot()
     assert (good["status"], bad["status"]) == ("finished", "failed")
     np.testing.assert_array_equal(Run.open(f"out/{good['run']}").trainer.policy.params, expected)
     assert len(read_csv(Path("out", good["run"], "progress.csv"))) == 2
@@ -204,10 +212,10 @@ def test_a_sweep_comes_back_from_the_cluster(address, module, monkeypatch):
 
 def test_a_run_outlives_a_node_of_a_full_cluster(cluster):
     expected, extra = trained(num_shards=3)[0], [cluster.add_node(**NODE)]
-    keys = {"ray_workers": 3, "worker_threads": 2, "ray_address": cluster.address}
+    keys = {"num_shards": 3, "ray_workers": 3, "worker_threads": 2, "ray_address": cluster.address}
     run = Run.create("tiny.json", keys)
     run.train(lambda row: extra and cluster.remove_node(extra.pop()))
-    assert "cores that other workers use too" in (run.folder / "log.txt").read_text()
+    assert "workers share its cores" in (run.folder / "log.txt").read_text()
     np.testing.assert_array_equal(run.trainer.policy.params, expected)
 
 
@@ -224,6 +232,17 @@ def test_what_ray_starts_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.parametrize("name", ["meta-rl", "mujoco"])
+def test_a_node_with_another_version_is_refused(name, address, monkeypatch):
+    (info := Path(f"ours/{name.replace('-', '_')}-0.0.1.dist-info")).mkdir(parents=True)
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 0.0.1")
+    monkeypatch.setattr(connection, "_checked", set())
+    with connection.connected(address, 1):
+        monkeypatch.syspath_prepend("ours")  # after joining, so that the nodes do not get it
+        with pytest.raises(UserError, match=f"has {name} .*, and this machine has 0.0.1"):
+            trained(ray_workers=1, ray_address=address)
+
+
 def test_a_cluster_without_room_says_so(address, monkeypatch):
     monkeypatch.setattr(connection, "PATIENCE", 2)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
@@ -231,11 +250,11 @@ def test_a_cluster_without_room_says_so(address, monkeypatch):
         Sweep("tiny.json", {"device": ["cuda"]}, "out").run(ray=address)
     monkeypatch.setattr(connection, "PATIENCE", 5)
     with pytest.raises(UserError, match="can place 2 workers of 2 cores each, not 3"):
-        trained(ray_workers=3, worker_threads=2, ray_address=address)
+        trained(num_shards=3, ray_workers=3, worker_threads=2, ray_address=address)
     monkeypatch.setattr(workers, "PATIENCE", 1)
     with connection.connected(address, 1) as ray:
         ray.get(ray.util.placement_group([{"CPU": 2}] * 2).ready())
-        with pytest.raises(UserError, match="did not place 1 of 1 workers"):
+        with pytest.raises(UserError, match="did not place 1 workers"):
             trained(ray_workers=1, ray_address=address)
 
 

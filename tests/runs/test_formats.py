@@ -148,7 +148,7 @@ def test_a_stored_sweep_takes_a_new_seed_with_the_settings_that_it_began_with(mo
     monkeypatch.setattr(launchers, "on_this_machine", one_by_one)
     shutil.copytree(DATA / "sweep-format-3", "old")
     keys = "env=MetaPointGoalEnv n_itr=2 meta_batch_size=4 max_path_length=6 hidden_sizes=[4] "
-    keys += "critic_sizes=[4] update_pieces=1 threads=1 seed=1,2,3"
+    keys += "critic_sizes=[4] threads=1 seed=1,2,3"
     assert command("sweep", "cavia,blind", *keys.split(), "--out", "old") == 0
     assert [len(logs) for logs in grouped(find_logs([Path("old")])).values()] == [3, 3]
     new = json.loads(Path("old/preset=blind,seed=3/params.json").read_text())

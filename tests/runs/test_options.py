@@ -11,7 +11,7 @@ from helpers import GAIL, IDENTIFY, ONE, PEARL, RL2, SAC, VALOR, VARIBAD, build,
 
 import meta_rl
 from meta_rl import Run
-from meta_rl.rollout.workers.local import Workers
+from meta_rl.rollout.workers.pool import Workers
 from meta_rl.runs.catalog import all_keys
 from meta_rl.util.seeding import first_seed
 

@@ -22,7 +22,7 @@ from meta_rl import Tester, UserError, logger
 from meta_rl.data.env_facts import space_sizes
 from meta_rl.learn.inner import InnerRule
 from meta_rl.methods.maml.promp import adapted_penalty
-from meta_rl.rollout.workers.local import Workers
+from meta_rl.rollout.workers.pool import Workers
 
 NORMALIZED = {"normalize_obs": True, "normalize_reward": True, "normalize_adv": False}
 ADAPTIVE = {"adaptive_inner_kl_penalty": True}

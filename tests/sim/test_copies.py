@@ -1,8 +1,6 @@
 """A copy of an env behaves like it, or is refused."""
 
-import os
 import threading
-import time
 from types import SimpleNamespace
 
 import gymnasium
@@ -18,7 +16,6 @@ from meta_rl.envs import HopperRandParamsEnv
 from meta_rl.sim import batches
 from meta_rl.sim.batches import make_batch
 from meta_rl.sim.looped.copies import copier
-from meta_rl.util.processes import new_worker
 
 
 class Heavier(HopperEnv):
@@ -230,15 +227,3 @@ def test_an_episode_that_was_played_is_no_edit():
     env = make_env(Locked)
     env.reset(seed=4), env.step(np.ones(1))
     assert_sampled_as_played(env)
-
-
-@pytest.mark.slow
-def test_a_worker_that_grows_keeps_its_state():
-    def grow():
-        os.kept = np.ones(50_000_000)
-        time.sleep(1.1)  # loky looks once a second
-
-    with new_worker() as worker:
-        first = worker.submit(os.getpid).result()
-        worker.submit(grow).result()
-        assert worker.submit(os.getpid).result() == first

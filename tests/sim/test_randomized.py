@@ -186,9 +186,9 @@ def test_held_out_goals_stay_held_out():
 @pytest.mark.parametrize("name", ["Ant-v5", "HalfCheetahRandDirecEnv"])
 def test_a_run_resumes_exactly_and_tests_under_other_rules(name, tmp_path):
     keys = TINY | {"env": name, "randomize": [MASS], "meta_batch_size": 2, "critic_sizes": [4]}
-    whole, rows = Run.create("promp", keys | {"update_pieces": 1}, tmp_path / "whole"), []
+    whole, rows = Run.create("promp", keys | {"num_shards": 1}, tmp_path / "whole"), []
     whole.train(rows.append)
-    Run.create("promp", keys | {"n_itr": 1, "update_pieces": 1}, tmp_path / "part").train()
+    Run.create("promp", keys | {"n_itr": 1, "num_shards": 1}, tmp_path / "part").train()
     part = Run.resume(tmp_path / "part", {"n_itr": 2, "threads": 2})
     part.train(rows.append)
     assert timeless(rows[2]) == timeless(rows[1])

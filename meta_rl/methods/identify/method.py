@@ -17,7 +17,8 @@ from meta_rl.methods.identify import windows
 from meta_rl.methods.identify.policy import EstimatingPolicy
 from meta_rl.methods.method import Parts
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.sim.shown import MAX_TASK_NUMBERS, TaskReader, entry_names, varying_entries
 from meta_rl.util.checks import NonNegative
 from meta_rl.util.errors import UserError
@@ -90,7 +91,7 @@ class Identify(Estimating):
         if self.earlier and self.earlier["labels"].shape[:-1] != grid:
             self.earlier = {}  # a resumed run has been given other sizes
         plan = windows.Plan(self.seed, self.itr, each, groups, self.estimator_noise)
-        shares = workers.map(windows.prepare, policy, self.earlier, plan)
+        shares = workers.scatter(windows.prepare, workers.split(self.earlier), policy, plan)
         self.earlier = {key: np.concatenate([share[key] for share in shares]) for key in shares[0]}
         sums = functools.partial(workers.sum, windows.gradient)
         if not (policy.forgetting and policy.identify_entries):
@@ -118,5 +119,5 @@ class Identify(Estimating):
         return replace(found, left_out=[name for name in known if name not in names])
 
 
-def _estimate_moments(worker: Worker) -> Moments:
-    return Moments.of(worker.latest.episodes.agent_infos["estimate"])
+def _estimate_moments(shard: Shard) -> Moments:
+    return Moments.of(shard.latest.episodes.agent_infos["estimate"])

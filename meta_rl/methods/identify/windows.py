@@ -15,8 +15,9 @@ from meta_rl.data.samples import chunk_steps, in_chunks
 from meta_rl.learn.optim import Sums, value_and_gradient
 from meta_rl.methods.identify.estimators import FromDynamics, FromTask, Steps
 from meta_rl.methods.identify.policy import EstimatingPolicy, raw_steps
-from meta_rl.rollout.workers.local import Worker
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.seeding import stream
+from meta_rl.util.stats import add_up
 
 WINDOW = 8  # steps
 TRIALS = 64  # beyond this many, groups of them take turns
@@ -36,7 +37,7 @@ def draw_windows(rng: np.random.Generator, length: int, count: int) -> np.ndarra
 
 
 class Windows(NamedTuple):
-    """A worker's data for one iteration. Its rows are the fresh trials, and then earlier ones."""
+    """A shard's data for one iteration. Its rows are the fresh trials, and then earlier ones."""
 
     estimator: FromTask | FromDynamics
     steps: Steps  # [rows, windows, 2, WINDOW, ...]
@@ -54,12 +55,12 @@ class Plan(NamedTuple):
     noise: float
 
 
-def prepare(worker: Worker, policy: EstimatingPolicy, earlier: Arrays, plan: Plan) -> Arrays:
+def prepare(shard: Shard, earlier: Arrays, policy: EstimatingPolicy, plan: Plan) -> Arrays:
     """Returns its share of what `earlier` is next time: a fair sample of all windows so far.
 
     Those are [trials, windows, ...], and not standardised, since the statistics drift.
     """
-    sampler, trials = worker.sampler, worker.latest.episodes.trials()
+    sampler, trials = shard.sampler, shard.latest.episodes.trials()
     (seed, itr, count, *_), places, chances = plan, [], []
     for task, rows in enumerate(trials.task_rows, sampler.first_task):
         rng = stream(seed, "windows", itr, task)  # so that nothing depends on the workers
@@ -69,10 +70,10 @@ def prepare(worker: Worker, policy: EstimatingPolicy, earlier: Arrays, plan: Pla
                 drawn = np.sort(drawn.reshape(count, -1)).reshape(drawn.shape)
             places.append(first + drawn)
             chances.append(rng.random(count))
-    steps = raw_steps(worker.latest.episodes) | {"labels": trials.labels}
+    steps = raw_steps(shard.latest.episodes) | {"labels": trials.labels}
     fresh = {name: values[np.array(places)] for name, values in steps.items()}
-    first = sampler.first_task * sampler.rollouts_per_meta_task
-    kept = {name: values[first:][: len(places)].copy() for name, values in earlier.items()} or fresh
+    first = shard.slots.start
+    kept = {name: values.copy() for name, values in earlier.items()} or fresh
     groups = np.eye(plan.groups, dtype=bool)[
         np.tile(first + np.arange(len(places)), 2) % plan.groups
     ]
@@ -82,7 +83,7 @@ def prepare(worker: Worker, policy: EstimatingPolicy, earlier: Arrays, plan: Pla
             causes += policy.tensor(
                 stream(seed, "blur", itr, k).normal(0, plan.noise, causes.shape)
             )
-    worker.keep(data)
+    shard.keep(data)
     renewed = np.array(chances) < max(1 / max(itr, 1), RENEWED)
     for name in fresh:
         kept[name][renewed] = fresh[name][renewed]
@@ -110,20 +111,18 @@ def _as_read(policy: EstimatingPolicy, raw: Arrays, groups: np.ndarray) -> Windo
     )
 
 
-def input_products(worker: Worker) -> tuple[int, np.ndarray]:
+def input_products(shard: Shard) -> tuple[int, np.ndarray]:
     """A count of steps, and over them the summed product of each two of the estimator's inputs."""
     # Every third step is enough, since neighbours are much alike.
-    inputs = FromTask.inputs(worker.kept(Windows).steps)[..., ::3, :].flatten(0, 3).double()
+    inputs = FromTask.inputs(shard.kept(Windows).steps)[..., ::3, :].flatten(0, 3).double()
     return len(inputs), (inputs.T @ inputs).cpu().numpy()
 
 
-def gradient(worker: Worker, params: Tensor, update: int) -> Sums:
-    groups = worker.kept(Windows).groups
-    window, group = divmod(update, groups.shape[1])
-    chunks = in_chunks(
-        np.flatnonzero(groups[:, group]), chunk_steps() // (2 * WINDOW), worker.pieces
-    )
-    return worker.sum_pieces(_piece, Windows, chunks, params, window)
+def gradient(shard: Shard, params: Tensor, update: int) -> Sums:
+    data = shard.kept(Windows)
+    window, group = divmod(update, data.groups.shape[1])
+    chunks = in_chunks(np.flatnonzero(data.groups[:, group]), chunk_steps() // (2 * WINDOW))
+    return add_up(_piece(data, rows, params, window) for rows in chunks)
 
 
 def _piece(data: Windows, rows: np.ndarray, params: Tensor, window: int) -> Sums:

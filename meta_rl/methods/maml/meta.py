@@ -23,7 +23,8 @@ from meta_rl.methods.maml.outer_critic import TaskCritic, WithOuterCritic
 from meta_rl.methods.method import Parts, Stopwatch
 from meta_rl.nets.actor import Actor
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.checks import Count, InnerSteps, Names, NonNegative
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Idle, Role, Values, configurable, keys_of, taken
@@ -141,7 +142,7 @@ class MAMLAlgo(WithTaskSteps):
 
     def join(self, sampler: MAMLSampler, processor: Any, inner_steps: int) -> None:
         super().join(sampler, processor, inner_steps)
-        self.rounds = inner_steps
+        self.rounds, self.batches = inner_steps, inner_steps + 1
         if inner_steps and not has_tasks(env := sampler.env):
             raise UserError(
                 f"{env_name(env)} has no tasks to adapt to: give it "
@@ -262,9 +263,9 @@ class TrustRegionMAML(WithLineSearch, MAMLAlgo):
     """A natural-gradient step, shortened until the adapted policies' KL is within `step_size`."""
 
 
-def _inner_step(worker: Worker, rule: InnerRule) -> None:
-    worker.actor = rule.adapted(worker.actor, worker.latest)
+def _inner_step(shard: Shard, rule: InnerRule) -> None:
+    shard.actor = rule.adapted(shard.actor, shard.latest)
 
 
-def _final_rewards(worker: Worker) -> Moments:
-    return Moments.of(worker.latest.episodes.rewards)
+def _final_rewards(shard: Shard) -> Moments:
+    return Moments.of(shard.latest.episodes.rewards)

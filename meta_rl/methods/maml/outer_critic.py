@@ -14,13 +14,13 @@ from meta_rl.learn.critic import MLPBaseline
 from meta_rl.learn.processors import MAMLSampleProcessor, Processor, explained_variance
 from meta_rl.learn.returns import gae
 from meta_rl.nets.normalizer import Normalizer
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.sim.protocol import draw_tasks
 from meta_rl.sim.shown import MAX_TASK_NUMBERS
 from meta_rl.util.checks import Count, Fraction, Positive, checked
 from meta_rl.util.keys import configurable
 from meta_rl.util.logger import Figures
-from meta_rl.util.runtime import thread_map
 from meta_rl.util.seeding import stream
 from meta_rl.util.stats import Moments
 
@@ -58,32 +58,32 @@ class TaskCritic(MLPBaseline):
                 row[:] = numbers
         return rows
 
-    def _codes(self, worker: Worker) -> Tensor:
+    def _codes(self, shard: Shard) -> Tensor:
         """[tasks, extra_inputs], standardised. An unknown task looks like the average one."""
-        numbers = torch.tensor(self._numbers(worker.sampler.tasks or []))
+        numbers = torch.tensor(self._numbers(shard.sampler.tasks or []))
         return self.policy.tensor(self.tasks(numbers).nan_to_num(0).numpy())
 
     def _shown(self, observations: np.ndarray, privileged: np.ndarray, code: Tensor) -> Tensor:
         seen = self._seen(observations)
         return torch.cat([seen, self.policy.tensor(privileged), code.expand(len(seen), -1)], 1)
 
-    def _inputs(self, worker: Worker) -> Tensor:
-        counts = torch.as_tensor(np.diff(worker.latest.episodes.task_bounds))
-        codes = self._codes(worker).repeat_interleave(counts, 0)
-        return torch.cat([super()._inputs(worker), codes], 1)
+    def _inputs(self, shard: Shard) -> Tensor:
+        counts = torch.as_tensor(np.diff(shard.latest.episodes.task_bounds))
+        codes = self._codes(shard).repeat_interleave(counts, 0)
+        return torch.cat([super()._inputs(shard), codes], 1)
 
     def follow_tasks(self, workers: Workers) -> None:
         """Takes the workers' tasks into the statistics by which they are standardised."""
         if (moments := workers.sum(self._task_moments)).count:
             self.tasks.update(moments)
 
-    def _task_moments(self, worker: Worker) -> Moments:
-        numbers = self._numbers(worker.sampler.tasks or [])
+    def _task_moments(self, shard: Shard) -> Moments:
+        numbers = self._numbers(shard.sampler.tasks or [])
         return Moments.of(numbers[~np.isnan(numbers).any(1)])
 
-    def latest_values(self, worker: Worker) -> tuple[np.ndarray, np.ndarray]:
+    def latest_values(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """V of the latest batch's steps [steps], and of what follows each row [rows]."""
-        episodes = worker.latest.episodes
+        episodes = shard.latest.episodes
         privileged, last_privileged = self.privileged.of(episodes)
 
         def values(task: tuple[slice, slice, Tensor]) -> list[np.ndarray]:
@@ -93,8 +93,8 @@ class TaskCritic(MLPBaseline):
             inputs = self._shown(np.concatenate(states), known, code)
             return np.split(self._values(inputs), [len(states[0])])
 
-        tasks = zip(episodes.task_slices, episodes.task_rows, self._codes(worker), strict=True)
-        of_steps, of_rows = zip(*thread_map(values, list(tasks)), strict=True)
+        tasks = zip(episodes.task_slices, episodes.task_rows, self._codes(shard), strict=True)
+        of_steps, of_rows = zip(*map(values, tasks), strict=True)
         return np.concatenate(of_steps), np.concatenate(of_rows)
 
     def state_dict(self) -> dict[str, Any]:
@@ -155,9 +155,9 @@ class WithOuterCritic(Processor):
         self.critic.fit_workers(workers)
         return figures | explained_variance(errors, returns)
 
-    def _add_advantages(self, worker: Worker) -> tuple[Moments, Moments]:
-        episodes, targets = worker.latest.episodes, worker.latest.targets
-        values, last_values = self.critic.latest_values(worker)
+    def _add_advantages(self, shard: Shard) -> tuple[Moments, Moments]:
+        episodes, targets = shard.latest.episodes, shard.latest.targets
+        values, last_values = self.critic.latest_values(shard)
         last_values[episodes.fell] = 0
         advantages = gae(episodes, values, last_values, self.discount, self.gae_lambda)
         targets["lambda_returns"] = advantages + values

@@ -19,7 +19,7 @@ from meta_rl.methods.sac.policy import SquashedPolicy, squashed_sample
 from meta_rl.methods.sac.replay import FILE, ReplayProcessor, Steps
 from meta_rl.nets.policy import Policy
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Workers
+from meta_rl.rollout.workers.pool import Workers
 from meta_rl.util.checks import Fraction, Natural, Positive, Real, Sizes, Width
 from meta_rl.util.errors import TrainingDiverged, UserError
 from meta_rl.util.keys import Role, Values, configurable, without
@@ -54,7 +54,7 @@ class SAC(RateKeys, Method):
 
     policy_class: ClassVar[type[SquashedPolicy]] = SquashedPolicy
     processor_class = ReplayProcessor
-    unused_keys = "normalization_scale", "update_pieces", "trial_episodes"
+    unused_keys = "normalization_scale", "trial_episodes"
     defaults = {
         "max_steps": 100_000,
         "meta_batch_size": 4,

@@ -16,7 +16,8 @@ from meta_rl.data.tasks import task_checksum, task_key, task_numbers
 from meta_rl.learn.processors import Processor
 from meta_rl.methods.sac.policy import SquashedPolicy
 from meta_rl.rollout.sampler import MAMLSampler
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util.checks import Count, checked
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Role, documented
@@ -86,7 +87,7 @@ class ReplayProcessor(Processor):
 
     def process(self, workers: Workers) -> Figures:
         visits: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
-        for task, *visit in (each for worker in workers.map(_visits) for each in worker):
+        for task, *visit in (each for found in workers.map(_visits) for each in found):
             visits.setdefault(self.rings[task_key(task)] if self.rings else 0, []).append(visit)
         added = []
         for ring, parts in visits.items():
@@ -131,9 +132,9 @@ class ReplayProcessor(Processor):
         self.recent, self._loaded_layout = state["recent"].copy(), state["layout"]
 
 
-def _visits(worker: Worker) -> list[tuple[Any, np.ndarray, np.ndarray]]:
+def _visits(shard: Shard) -> list[tuple[Any, np.ndarray, np.ndarray]]:
     """Each task, with its rows and the number that each one's episode has in its trial."""
-    episodes, sampler = worker.latest.episodes, worker.sampler
+    episodes, sampler = shard.latest.episodes, shard.sampler
     ones = np.ones(len(episodes.rewards))
     columns = [
         episodes.observations,

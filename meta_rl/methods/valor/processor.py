@@ -13,7 +13,8 @@ from meta_rl.learn.optim import Sums, Weights, value_and_gradient
 from meta_rl.learn.processors import Relabeler, SampleProcessor
 from meta_rl.methods.valor.contexts import WithContexts
 from meta_rl.nets.normalizer import Normalizer
-from meta_rl.rollout.workers.local import Worker, Workers
+from meta_rl.rollout.workers.pool import Workers
+from meta_rl.rollout.workers.shards import Shard
 from meta_rl.util import logger
 from meta_rl.util.checks import Count, Fraction, NonNegative, Positive, Width, checked
 from meta_rl.util.errors import UserError
@@ -145,10 +146,10 @@ class _Read(NamedTuple):
 
 
 @torch.no_grad()
-def _score(worker: Worker, decoder: Decoder, params: Tensor, count: int) -> tuple[Any, ...]:
-    samples = worker.latest
+def _score(shard: Shard, decoder: Decoder, params: Tensor, count: int) -> tuple[Any, ...]:
+    samples = shard.latest
     differences, contexts = decoder.read(samples.episodes)
-    worker.keep(_Read(differences, contexts))
+    shard.keep(_Read(differences, contexts))
     log_probs = decoder(params, differences, count).numpy().astype(float)
     true = log_probs[np.arange(len(contexts)), contexts]
     samples.targets["scores"] = true.repeat(samples.episodes.lengths)
@@ -160,13 +161,13 @@ def _score(worker: Worker, decoder: Decoder, params: Tensor, count: int) -> tupl
     return Moments.of(samples.targets["scores"]), Moments.of(steps), figures
 
 
-def _add_scores(worker: Worker, scores: Moments, k: float) -> None:
-    targets = worker.latest.targets
+def _add_scores(shard: Shard, scores: Moments, k: float) -> None:
+    targets = shard.latest.targets
     targets["advantages"] = scores.standardize(targets["scores"]) + k * targets.get("advantages", 0)
 
 
-def _gradient(worker: Worker, decoder: Decoder, params: Tensor, count: int) -> Sums:
-    differences, contexts = worker.kept(_Read)
+def _gradient(shard: Shard, decoder: Decoder, params: Tensor, count: int) -> Sums:
+    differences, contexts = shard.kept(_Read)
 
     def loss(params: Tensor) -> Tensor:
         return -decoder(params, differences, count)[np.arange(len(contexts)), contexts].sum()
@@ -174,5 +175,5 @@ def _gradient(worker: Worker, decoder: Decoder, params: Tensor, count: int) -> S
     return len(contexts), *value_and_gradient(loss, params)
 
 
-def _is_cut(worker: Worker) -> bool:
-    return not worker.latest.episodes.whole.all()
+def _is_cut(shard: Shard) -> bool:
+    return not shard.latest.episodes.whole.all()

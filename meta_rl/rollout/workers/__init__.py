@@ -1,1 +1,1 @@
-"""Workers own their tasks' samples: in this process, or on Ray."""
+"""An iteration's tasks are split into shards, and a pool of workers shares those out."""

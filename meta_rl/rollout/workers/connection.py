@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ SILENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
 # Otherwise Ray finds its outward address through a public DNS server, and listens there. It reads
 # this on import, and despite the name on Linux too.
 LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+_checked = set[str]()  # the nodes that have our versions
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
@@ -142,3 +144,32 @@ def wait_for_room(ray: Any, count: int, cpus: int, gpus: int = 0) -> None:
             size = f"{cpus} cores{' and a GPU' if gpus else ''}"
             raise UserError(f"the cluster can place {found} workers of {size} each, not {count}")
         time.sleep(0.2)
+    check_versions(ray)
+
+
+def check_versions(ray: Any) -> None:
+    """Refuses a node whose numbers would differ from ours. Each is asked once."""
+
+    def versions() -> dict[str, str]:  # in here, so that it travels whole to a node without us
+        return {
+            name: next((found.version for found in metadata.distributions(name=name)), "none")
+            for name in ("meta-rl", "mujoco")
+        }
+
+    asked = {}
+    for node in ray.nodes():
+        if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] not in _checked:
+            there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+            task = ray.remote(num_cpus=0, scheduling_strategy=there(node["NodeID"], soft=False))
+            asked[task(versions).remote()] = node
+    for answer in (
+        ray.wait(list(asked), num_returns=len(asked), timeout=PATIENCE)[0] if asked else ()
+    ):
+        with contextlib.suppress(ray.exceptions.RayError):  # the node has just died
+            for name, theirs in ray.get(answer).items():
+                if theirs != (ours := versions()[name]):
+                    raise UserError(
+                        f"the node {asked[answer]['NodeManagerAddress']} has {name} {theirs}, and "
+                        f"this machine has {ours}: install the same on every node"
+                    )
+            _checked.add(asked[answer]["NodeID"])

@@ -311,10 +311,10 @@ class _Thawing(pickle.Unpickler):
         return self.code[index]
 
 
-class _Packer(cloudpickle.Pickler):
+class EnvPickler(cloudpickle.Pickler):
     """Pickles each env in the way that was found to be faithful for it."""
 
-    def __init__(self, file: io.BytesIO, env: Any, way: Way | None) -> None:
+    def __init__(self, file: io.BytesIO, env: Any = None, way: Way | None = None) -> None:
         super().__init__(file)
         self.env, self.way = env, way
 
@@ -331,7 +331,7 @@ class _Packer(cloudpickle.Pickler):
 
 
 def _dumps(thing: Any, way: Way | None = None) -> bytes:
-    _Packer(file := io.BytesIO(), thing, way).dump(thing)
+    EnvPickler(file := io.BytesIO(), thing, way).dump(thing)
     return file.getvalue()
 
 

@@ -1,14 +1,13 @@
 """Anyone's Gymnasium env as a batch: a loop over copies, here or in worker processes."""
 
-import contextlib
 import copy
 import reprlib
 import traceback
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from joblib.externals.loky import BrokenProcessPool
 
 from meta_rl.data.env_facts import Env, env_name, has_tasks, mujoco_data
 from meta_rl.data.episodes import Arrays, Ending, concatenate
@@ -18,8 +17,8 @@ from meta_rl.sim.looped.copies import Packed, copier
 from meta_rl.sim.mujoco.models import quiet_mujoco
 from meta_rl.sim.mujoco.physics import MujocoFamily
 from meta_rl.sim.protocol import BatchAround, EnvBatch, Step
-from meta_rl.util.errors import EnvError
-from meta_rl.util.processes import new_worker
+from meta_rl.util.errors import EnvError, WorkerLost
+from meta_rl.util.processes import Kept, Process, opened, order
 from meta_rl.util.seeding import preserved_globals, seed_globals
 
 
@@ -154,16 +153,12 @@ class LoopBatch(EnvBatch):
         return flat
 
 
-_local: EnvBatch  # a worker's own copies
+def _build(kept: Kept, make: Callable[..., EnvBatch], *arguments: Any) -> None:
+    kept.batch = make(*arguments)
 
 
-def _build(make: Callable[..., EnvBatch], *arguments: Any) -> None:
-    global _local
-    _local = make(*arguments)
-
-
-def _call(method: str, *args: Any) -> Any:
-    return getattr(_local, method)(*args)
+def _call(kept: Kept, method: str, *args: Any) -> Any:
+    return getattr(kept.batch, method)(*args)
 
 
 class WorkerBatch(EnvBatch):
@@ -182,14 +177,13 @@ class WorkerBatch(EnvBatch):
             copier(env, together=size > workers)  # settles how the env travels
         recipe = (make,) if make else (LoopBatch, Packed(env))
         self.bounds = np.linspace(0, size, min(workers, size) + 1).astype(int)
-        self.pools = [new_worker() for _ in self.bounds[1:]]
-        orders = zip(self.pools, np.diff(self.bounds), strict=True)
-        self._wait([pool.submit(_build, *recipe, n) for pool, n in orders])
+        self.processes = [Process() for _ in self.bounds[1:]]
+        self._ask({k: order(_build, *recipe, n) for k, n in enumerate(np.diff(self.bounds))})
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         each = [task for task in tasks for _ in range(self.size // len(tasks))]
-        shares = zip(self.pools, self.bounds, self.bounds[1:], strict=False)
-        self._wait([pool.submit(_call, "set_tasks", each[a:b]) for pool, a, b in shares])
+        shares = enumerate(pairwise(self.bounds))
+        self._ask({k: order(_call, "set_tasks", each[a:b]) for k, (a, b) in shares})
 
     def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
         self._spread("retask", ids, tasks)
@@ -205,26 +199,30 @@ class WorkerBatch(EnvBatch):
         return Step(np.vstack(observations), np.hstack(rewards), np.hstack(endings), joined)
 
     def close(self) -> None:
-        for pool in self.pools:
-            with contextlib.suppress(Exception):  # it may be dead, or stuck in a step
-                pool.submit(_call, "close").result(timeout=2)
-            pool.shutdown(kill_workers=True)
+        for process in self.processes:
+            process.send(order(_call, "close"))
+        while self.processes:
+            self.processes[-1].pipe.poll(2)  # it may be stuck in a step
+            self.processes.pop().close()
 
     def _spread(self, method: str, ids: np.ndarray, *arrays: Any) -> list[Any]:
-        cuts = np.searchsorted(ids, self.bounds)
-        return self._wait(
-            [
-                pool.submit(_call, method, ids[a:b] - first, *(array[a:b] for array in arrays))
-                for pool, first, a, b in zip(self.pools, self.bounds, cuts, cuts[1:], strict=False)
+        shares = enumerate(pairwise(np.searchsorted(ids, self.bounds)))
+        return self._ask(
+            {
+                k: order(_call, method, ids[a:b] - self.bounds[k], *(each[a:b] for each in arrays))
+                for k, (a, b) in shares
                 if b > a
-            ]
+            }
         )
 
-    def _wait(self, futures: list[Any]) -> list[Any]:
+    def _ask(self, orders: dict[int, bytes]) -> list[Any]:
+        for k, given in orders.items():
+            self.processes[k].send(given)
         try:
-            return [future.result() for future in futures]
-        except BrokenProcessPool as error:
-            raise EnvError(f"a worker running {self.name} died: {error}") from error
+            answers = [self.processes[k].receive() for k in orders]
+        except WorkerLost as error:
+            raise EnvError(f"a worker running {self.name} died: {error}") from None
+        return list(map(opened, answers))
 
 
 class InTurns(BatchAround):

@@ -13,6 +13,7 @@ import numpy as np
 from meta_rl.data.env_facts import Env, mujoco_data
 from meta_rl.sim.looped.task_styles import with_our_task_methods
 from meta_rl.sim.mujoco.graphics import choose_graphics
+from meta_rl.util.files import moved
 from meta_rl.util.seeding import preserved_globals
 
 
@@ -48,7 +49,9 @@ class Recipe:
 def _own_containers(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A constructor may keep a list that it is given, and change it."""
     mutable = list | dict | np.ndarray
-    return {k: copy.deepcopy(v) if isinstance(v, mutable) else v for k, v in arguments.items()}
+    return {
+        k: copy.deepcopy(v) if isinstance(v, mutable) else moved(v) for k, v in arguments.items()
+    }
 
 
 def from_id(name: str) -> Callable[..., Env]:

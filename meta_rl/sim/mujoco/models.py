@@ -4,18 +4,22 @@ import contextlib
 import copy
 import functools
 import operator
+import os
 import pickle
 import warnings
 import zlib
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 from mujoco.batch import MODEL_FIELDS
 
+from meta_rl.data.env_facts import Env
 from meta_rl.data.episodes import Arrays
 from meta_rl.util.errors import UserError
+from meta_rl.util.files import moved
 from meta_rl.util.scopes import Shared
 
 
@@ -46,7 +50,7 @@ def compile_model(
     """
     sensor, kind = mujoco.mjtSensor, mujoco.mjtObj
     try:
-        spec = mujoco.MjSpec.from_file(str(file))
+        spec = mujoco.MjSpec.from_file(str(moved(file)))
         if contact_forces:
             site = spec.bodies[1].add_site(name="meta_rl_probe", rgba=[0, 0, 0, 0])
             spec.add_sensor(
@@ -62,6 +66,23 @@ def compile_model(
             return spec.compile() if general else model
     except ValueError as error:
         raise UserError(f"cannot load the model {file}: {error}") from None
+
+
+def model_path(env: Env) -> Path | None:
+    """The MJCF file of a family, or of one of Gymnasium's MuJoCo envs."""
+    named = getattr(env.unwrapped, "model_file", None) or getattr(env.unwrapped, "fullpath", "")
+    return path if (path := Path(moved(str(named)))).is_file() else None
+
+
+def model_files(env: Env) -> list[Path]:
+    """That file with its includes, meshes and textures, by absolute paths."""
+    if not (path := model_path(env)):
+        return []
+    with quiet_mujoco():
+        names = mujoco.mju_getXMLDependencies(str(path.absolute())) if path.suffix == ".xml" else []
+    # Links are not followed, since a node has to find each file under the name that is used.
+    paths = (Path(os.path.normpath(Path(name).absolute())) for name in [path, *names])
+    return [each for each in paths if each.is_file()]
 
 
 def read_field(model: mujoco.MjModel, field: str) -> np.ndarray:

@@ -1,0 +1,72 @@
+"""The user's modules and models, for a node that shares no disk with us.
+
+They are laid out there as they are here, under one folder. So a path from the current folder or
+from `__file__` finds its file, and `util.files.moved` finds that of an absolute path.
+"""
+
+import importlib
+import os
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from meta_rl.util.files import MIRROR, mirrored
+
+_ABSOLUTE = re.compile(rb"""(\b(?:file\w*|meshdir|assetdir|texturedir)\s*=\s*["'])(?=/)""")
+
+
+def _is_installed(path: Path) -> bool:
+    folders = [sysconfig.get_path("stdlib"), site.getuserbase(), *site.getsitepackages()]
+    return any(map(path.is_relative_to, folders))
+
+
+def users_modules(script: bool = False) -> dict[str, Path]:
+    """The file of each imported module that is not installed, by the path that imports it.
+
+    With `script`, the program's own file is among them.
+    """
+    found = {}
+    for name, module in list(sys.modules.items()):
+        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        ours = name.partition(".")[0] == "meta_rl" or (name == "__main__" and not script)
+        if not ours and path.suffix == ".py" and not _is_installed(path) and path.is_file():
+            suffix = "/__init__.py" if path.name == "__init__.py" else ".py"
+            found[name.replace(".", "/") + suffix] = path.absolute()
+    return found
+
+
+@dataclass(frozen=True)
+class UsersFiles:
+    contents: dict[Path, bytes]
+    current: Path
+    roots: list[Path]  # from which the modules are imported
+
+    @classmethod
+    def read(cls, models: Iterable[Path] = ()) -> Self:
+        """Every imported module that is not installed, and these files of models."""
+        contents = {path: path.read_bytes() for path in models if not _is_installed(path)}
+        roots = []
+        for name, path in users_modules().items():
+            usual = path.as_posix().endswith(f"/{name}")
+            roots.append(root := path.parents[name.count("/")] if usual else Path.cwd())
+            contents[root / name] = path.read_bytes()
+        return cls(contents, Path.cwd(), list(dict.fromkeys(roots)))
+
+    def move_in(self, folder: Path) -> None:
+        """Writes them under an empty folder, and makes this process find them there."""
+        for path, data in self.contents.items():
+            if path.suffix == ".xml":
+                data = _ABSOLUTE.sub(lambda found: found[1] + os.fsencode(folder), data)
+            mirrored(path, folder).parent.mkdir(parents=True, exist_ok=True)
+            mirrored(path, folder).write_bytes(data)
+        mirrored(self.current, folder).mkdir(parents=True, exist_ok=True)
+        os.chdir(mirrored(self.current, folder))
+        os.environ[MIRROR] = str(folder)
+        # Last, so that a package which the node has stays whole.
+        sys.path += [str(mirrored(root, folder)) for root in self.roots]
+        importlib.invalidate_caches()

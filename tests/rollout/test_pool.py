@@ -1,0 +1,135 @@
+"""The pool of workers on this machine."""
+
+import contextlib
+import os
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from helpers import EVERY_KIND, LineEnv, build, eventually, start, timeless, trained
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meta_rl import Baseline, Run, Shard, UserError, Workers, logger
+from meta_rl.rollout.workers.pool import in_shares
+from meta_rl.rollout.workers.shards import default_shards
+from meta_rl.util.formats import read_csv
+from meta_rl.util.runtime import Runtime
+
+TWO = {"num_shards": 2, "threads": 2}
+
+
+@given(st.integers(0, 50), st.integers(1, 20))
+def test_shares_hold_everything_once_and_differ_by_one_at_most(count, parts):
+    shares = in_shares(count, parts)
+    assert [item for share in shares for item in share] == list(range(count))
+    assert len(shares[0]) == count // parts >= max(map(len, shares)) - 1
+
+
+def test_the_default_shards_follow_the_batch_and_not_the_machine():
+    sizes = [1, 4999, 5000, 19_999, 20_000, 80_000, 320_000]
+    assert list(map(default_shards, sizes)) == [1, 1, 2, 2, 4, 8, 16]
+    large = {"meta_batch_size": 40, "rollouts_per_meta_task": 20, "max_path_length": 100}
+    assert [build(**large, threads=n).shard_count for n in (1, 64)] == [8, 8]
+    assert build(**large | {"meta_batch_size": 3, "rollouts_per_meta_task": 999}).shard_count == 3
+    # A hook's figures could only be averaged, and a user's baseline may learn as it goes.
+    assert build(**large, env="helpers:Talkative").shard_count == 1
+    assert build(**large, baseline=f"{__name__}:Creeping").shard_count == 1
+
+
+class Creeping(Baseline):
+    """A baseline that keeps a state."""
+
+    def __init__(self):
+        self.fits = []
+
+    def fit(self, paths, target_key="returns"):
+        self.fits.append(1)
+
+    def predict(self, path):
+        return len(self.fits) * np.arange(len(path["rewards"]))
+
+
+class Chatty(LineEnv):
+    def set_task(self, task):
+        super().set_task(task)
+        logger.logkv("LastGoal", task)
+
+
+def workers_of(process):
+    return [child for child in process.children() if "LokyProcess" in " ".join(child.cmdline())]
+
+
+@pytest.mark.slow
+def test_every_method_gives_the_same_bits_on_any_number_of_workers(monkeypatch):
+    own = [{"baseline": f"{__name__}:Creeping"}, {"env": f"{__name__}:Chatty"}]
+    with contextlib.closing(build(num_shards=3, threads=3).make_workers()) as team:
+        processes = team.new_workers()  # starting them takes seconds, so all cases share them
+    for process in processes:
+        monkeypatch.setattr(process, "close", lambda: None)
+    monkeypatch.setattr(Workers, "new_workers", lambda self: processes[: len(self.shares)])
+    for keys in EVERY_KIND + own:
+        found = []
+        for threads in 1, 2, 3:
+            trainer, rows = build(**keys | {"num_shards": 3, "threads": threads}), []
+            trainer.train(rows.append)
+            found.append((timeless(trainer.state_dict()), list(map(timeless, rows))))
+        np.testing.assert_equal(found[1], found[0], str(keys))
+        np.testing.assert_equal(found[2], found[0], str(keys))
+    for process in processes:
+        type(process).close(process)
+
+
+@pytest.mark.slow
+def test_a_killed_worker_is_replaced_and_changes_nothing():
+    trainer, before = build(**TWO), psutil.Process().children()
+    with contextlib.closing(trainer.iterations()) as rows:
+        next(rows)
+        (worker,) = set(workers_of(psutil.Process())) - set(before)
+        worker.kill()
+        next(rows)
+    np.testing.assert_array_equal(trainer.algo.meta_params, trained(num_shards=2)[0])
+    assert not set(workers_of(psutil.Process())) - set(before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGTERM])
+def test_no_worker_outlives_a_stopped_run(sign):
+    keys = "threads=2", "num_shards=2", "max_path_length=2", "max_steps=1e9"
+    process = start("train", "cavia", *keys, "--out", "run")
+    eventually(Path("run/checkpoint.pt").exists)
+    (worker,) = workers_of(psutil.Process(process.pid))
+    process.send_signal(sign)
+    process.wait()
+    eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    assert "Traceback" not in process.stderr.read()
+    if sign == signal.SIGTERM:
+        assert Run.open("run").trainer.itr == len(read_csv(Path("run/progress.csv")))
+
+
+@pytest.mark.slow
+def test_spare_cores_chance_errors_and_prose_across_processes(capsys):
+    def inverse(shard, zero):
+        return 6 // (shard.rank + 1 - zero)
+
+    def drawn(team):
+        np.random.seed(0)
+        return team.map(lambda shard: np.random.rand()), np.random.rand()
+
+    shards = [Shard(None, rank=rank) for rank in range(2)]
+    with contextlib.closing(Workers(shards, Runtime(threads=5))) as team:
+        (here, threads), (there, same) = team.map(lambda shard: (os.getpid(), Runtime().threads))
+        assert here == os.getpid() != there and threads == same == 2
+        assert drawn(team) == drawn(Workers(shards))
+        logger.configure(format_strs="stdout")
+        team.map(lambda shard: logger.log("shard", shard.rank))
+        assert capsys.readouterr().out == "shard 0\nshard 1\n"
+        for zero in (2, 1):  # in the other process, and then in this one
+            with pytest.raises(ZeroDivisionError):
+                team.map(inverse, zero)
+        assert team.map(inverse, 0) == [6, 3]
+        with pytest.raises(UserError, match="set num_shards=1"):
+            team.map(inverse, threading.Lock())
