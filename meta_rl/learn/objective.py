@@ -59,7 +59,7 @@ class Objective:
     def gradient(self, params: Tensor, minibatch: Minibatch | None = None) -> Tensor:
         remember = "first" not in self._known and (minibatch is None or minibatch.whole)
         loss, gradient, *kl = self._mean(_gradient, minibatch, params, remember)
-        if not loss.isfinite() or not gradient.isfinite().all():
+        if not (np.isfinite(loss.numpy()) and np.isfinite(gradient.numpy()).all()):
             raise TrainingDiverged("the loss or its gradient")
         if remember:
             self._known["first"] = params.clone(), float(loss), kl[0]
@@ -73,7 +73,7 @@ class Objective:
 
     def _mean(self, quantity: Quantity, minibatch: Minibatch | None, *args: Any) -> list[Tensor]:
         count, *sums = self.workers.sum(_shard_sum, minibatch, quantity, *args)
-        return [torch.tensor(total / count) for total in sums]
+        return [torch.from_numpy(np.asarray(total / count)) for total in sums]
 
 
 def _pose(shard: Shard, algo: Unrolled) -> None:

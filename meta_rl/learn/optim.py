@@ -1,5 +1,6 @@
 """Optimisers on one flat vector. They are given gradients and products, never data."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -42,10 +43,11 @@ class Adam:
     def unchecked_step(self, params: Tensor, gradient: Tensor) -> Tensor:
         """The same without a look at the gradient, for which the CPU would wait on a GPU."""
         self.steps += 1
-        self.first = 0.9 * self.first + 0.1 * gradient
-        self.second = 0.999 * self.second + 0.001 * gradient**2
-        spread = (self.second / (1 - 0.999**self.steps)).sqrt() + 1e-8
-        return params - self.learning_rate / (1 - 0.9**self.steps) * self.first / spread
+        self.first = (0.9 * self.first).add(gradient, alpha=0.1)
+        self.second = (0.999 * self.second).addcmul(gradient, gradient, value=0.001)
+        unbiased = math.sqrt(1 - 0.999**self.steps)
+        rate = self.learning_rate * unbiased / (1 - 0.9**self.steps)
+        return params.addcdiv(self.first, self.second.sqrt().add_(1e-8 * unbiased), value=-rate)
 
     def move(self, to: Callable[[Tensor], Tensor]) -> None:
         """Takes the moments to a device, or back."""

@@ -41,35 +41,40 @@ class Normalizer:
         self.mean = self.mean + share * shift
 
     def __setattr__(self, name: str, value: Any) -> None:
-        vars(self).pop("_scale", None)
+        vars(self).pop("_terms", None)
         super().__setattr__(name, value)
 
     def __call__(self, x: Tensor, clip: bool = True) -> Tensor:
         """[..., features], standardised and clipped to ±10."""
         if not self.count:
             return x
-        mean, scale = (torch.as_tensor(v).to(x) for v in (self.mean, self._scale))
-        standard = (x - mean).mul_(scale)
+        mean, scale = self._terms[x.dtype == torch.float32]
+        standard = (x - torch.from_numpy(mean).to(x.device)).mul_(
+            torch.from_numpy(scale).to(x.device)
+        )
         return standard.clamp(-10, 10) if clip else standard
 
     def of_array(self, x: np.ndarray) -> np.ndarray:
         """The same for an array, in its own precision."""
         if not self.count:
             return x
-        dtype = np.promote_types(x.dtype, np.float32)
-        standard = (x - np.asarray(self.mean, dtype)) * self._scale.astype(dtype)
-        return np.minimum(np.maximum(standard, -10), 10)
+        mean, scale = self._terms[np.promote_types(x.dtype, np.float32) == np.float32]
+        return np.minimum(np.maximum((x - mean) * scale, -10), 10)
 
     @cached_property
-    def _scale(self) -> Any:
-        return np.asarray(1 / self.std)
+    def _terms(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The mean and 1 / std, in double and in single precision."""
+        return [
+            (np.array(self.mean, dtype), np.array(1 / self.std, dtype))
+            for dtype in (np.float64, np.float32)
+        ]
 
     def inverse(self, x: Tensor) -> Tensor:
         mean, std = (torch.as_tensor(v).to(x) for v in (self.mean, self.std))
         return torch.addcmul(mean, x, std)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_scale"}
+        return {name: value for name, value in vars(self).items() if name != "_terms"}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

@@ -158,6 +158,8 @@ class Policy(Portable, Actor):
         Args:
             values: Any array.
         """
+        if self.params.dtype == torch.float32:  # NumPy converts a few numbers much sooner
+            return torch.from_numpy(np.array(values, np.float32))
         return torch.from_numpy(np.array(values)).to(self.params.dtype)
 
     def copy(self, **changed: Any) -> Self:

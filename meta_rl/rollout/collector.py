@@ -184,15 +184,13 @@ class Collector:
         )
         self.agent_infos.append({key: value[slots] for key, value in agent_infos.items()})
         self.env_infos.append(step.infos)
-        self.last_observations.append(
-            step.observations[endings != 0].astype(self.observations.dtype)
-        )
         self.observations[slots], self.times[slots] = step.observations, times + 1
         self.rewards[slots], self.endings[slots] = rewards, endings * ended  # a cut is none
         self.earned[slots] += rewards
         self.begins[slots] = False
-        if self.privileged[-1]:
-            self.last_privileged.append(self._privileged(slots[endings != 0], sims[endings != 0]))
+        if len(last := np.flatnonzero(endings)):
+            self.last_observations.append(self.observations[slots[last]])
+            self.last_privileged.append(self._privileged(slots[last], sims[last]))
         return ended
 
     def episodes(self, reward_scale: float, trial_episodes: int, whole: bool) -> Episodes:

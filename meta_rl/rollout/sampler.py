@@ -70,6 +70,7 @@ class MAMLSampler:
 
     _source: TaskSource | None = None
     labels: Sequence[str] = ()  # the entries of the task that a method learns from
+    memory_share = 1.0  # of what all copies of the env may take
     shared_lowest_reward: Callable[[], float] | None = None  # a test's, in place of its own
 
     @checked
@@ -183,7 +184,9 @@ class MAMLSampler:
     def envs(self) -> EnvBatch:
         self.check_size()
         size = self.num_tasks * self.envs_per_task
-        return make_batch(self.env, size, get_threads(), self.parallel, not self.steps_per_env)
+        return make_batch(
+            self.env, size, get_threads(), self.parallel, not self.steps_per_env, self.memory_share
+        )
 
     @cached_property
     def lowest_reward(self) -> float:
@@ -286,7 +289,7 @@ class MAMLSampler:
         """A sampler of its own for `count` tasks, which gives them what this one would."""
         other = copy.copy(self)
         other.first_task, other.meta_batch_size, other.tasks = first, count, None
-        other.policy = copy.deepcopy(policy)
+        other.policy, other.memory_share = copy.deepcopy(policy), count / self.num_tasks
         return other
 
     def for_purpose(
@@ -295,7 +298,7 @@ class MAMLSampler:
         """A sampler of single episodes and a copy of the policy, on streams that training lacks."""
         other = self.share(0, count or self.num_tasks, policy or self.policy)
         other.purpose, other.itr, other.steps_per_env = purpose, -1, None
-        other.trial_episodes, other.labels = 1, ()
+        other.trial_episodes, other.labels, other.memory_share = 1, (), 1
         return other
 
     def close(self) -> None:

@@ -51,6 +51,11 @@ class Experiment:
             self.trainer = self._built(env, parts, find_dataset)
             self._check_tests()
         self.trainer.runtime = runtime
+        if (wanted := self.trainer.ray_workers) > (shards := self.trainer.shard_count):
+            self.notices.append(
+                f"ray_workers={wanted}, but the tasks are in {shards} shards, and a worker needs "
+                "one: raise num_shards, up to meta_batch_size"
+            )
 
     def _built(
         self, env: Env, parts: list[tuple[str, type, Values]], find_dataset: FindDataset

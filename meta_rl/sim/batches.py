@@ -164,9 +164,12 @@ def diagnose(env: Env, episodes: Episodes, whole: bool = True) -> logger.Figures
 
 
 def make_batch(
-    env: Env, size: int, threads: int, parallel: bool, in_turns: bool = False
+    env: Env, size: int, threads: int, parallel: bool, in_turns: bool = False, share: float = 1
 ) -> EnvBatch:
-    """`size` copies. `in_turns` says that the caller heeds the batch's `capacity`."""
+    """`size` copies. `in_turns` says that the caller heeds the batch's `capacity`.
+
+    One of several batches may use its `share` of `COPIES_BYTES`.
+    """
     wrappers, inner = layers(env)
     batch: EnvBatch
     if family := batched_family(env):
@@ -174,7 +177,7 @@ def make_batch(
     else:
         if problem := same_first_episodes(inner):
             raise UserError(problem)
-        affordable = max(COPIES_BYTES // weight(inner), threads if parallel else 1)
+        affordable = max(int(share * COPIES_BYTES / weight(inner)), threads if parallel else 1)
         count = min(size, affordable) if in_turns else size
         batch = WorkerBatch(inner, count, threads) if parallel else LoopBatch(inner, count)
         batch = InTurns(batch, size, count) if count < size else batch

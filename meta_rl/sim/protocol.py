@@ -122,6 +122,8 @@ def with_own_draws(inner: np.ndarray, rng: np.random.Generator, size: int) -> np
 
 def endings_of(terminated: Any, n: int) -> np.ndarray:
     """[n] of Ending, from a family's one flag, or its flag for each copy."""
+    if terminated is False:
+        return np.zeros(n, int)
     if np.size(terminated) not in (1, n):
         raise ValueError(f"terminated has shape {np.shape(terminated)}, not ({n},)")
     return np.where(np.ravel(terminated), Ending.TERMINATED, np.zeros(n, int))

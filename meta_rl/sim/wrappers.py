@@ -69,7 +69,9 @@ class NormalizedEnv(Portable, Rescaling):
     def env_actions(self, actions: np.ndarray) -> np.ndarray:
         """The policy's flat actions [..., action] as the wrapped env takes them."""
         if isinstance(self.action_space, Box):
-            actions = np.clip(self._centre + self._gain * actions, self._low, self._high)
+            actions = np.minimum(
+                np.maximum(self._centre + self._gain * actions, self._low), self._high
+            )
         return action_values(self.env.action_space, actions)
 
     def policy_actions(self, values: np.ndarray) -> np.ndarray:

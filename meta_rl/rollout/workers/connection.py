@@ -158,7 +158,7 @@ def check_versions(ray: Any) -> None:
 
     asked = {}
     for node in ray.nodes():
-        if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] not in _checked:
+        if node["Alive"] and node["NodeID"] not in _checked:
             there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
             task = ray.remote(num_cpus=0, scheduling_strategy=there(node["NodeID"], soft=False))
             asked[task(versions).remote()] = node
