@@ -114,13 +114,22 @@ def test_a_run_of_format_3_opens_whole_and_scores_as_it_did(kind):
     np.testing.assert_allclose(run.test(tasks=3)[:, 0], then.returns[:, 0], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["run-format-4", "identify-format-5"])
-def test_a_run_of_format_4_or_5_opens_whole_and_scores_as_it_did(name):
+@pytest.mark.parametrize("name", ["run-format-4", "identify-format-5", "shards-format-6"])
+def test_a_run_of_format_4_or_later_opens_whole_and_scores_as_it_did(name):
     shutil.copytree(DATA / name, "old")
     run, then = Run.open("old"), Results.read(Path("old/test"))
     assert_whole(run.trainer, checkpoint.load(Path("old/checkpoint.pt")))
     assert torch.equal(joblib.load("old/params.pkl")["policy"].params, run.trainer.policy.params)
     np.testing.assert_allclose(run.test(tasks=3), then.returns, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("stored", "shards"),
+    [({}, 1), ({"update_pieces": 8}, None), ({"num_shards": 3}, 3), ({"ray_workers": 5}, 5)],
+)
+def test_the_ways_to_share_a_run_of_format_5_become_shards(stored, shards):
+    values = migrated({"format": 5, "num_shards": 1, "update_pieces": 1} | stored)[0]
+    assert values["num_shards"] == shards and "update_pieces" not in values
 
 
 @pytest.mark.parametrize("given", [None, {"train_legs": [0, 1]}])
