@@ -52,14 +52,13 @@ class DiceMAMLSampleProcessor(MAMLSampleProcessor):
         other.max_path_length = None
         return other
 
-    def _process(self, shard: Shard) -> logger.Figures:
+    def _process(self, shard: Shard, baseline: Baseline) -> logger.Figures:
         figures, samples = self._add_returns(shard), shard.latest
         longest = samples.episodes.lengths.max()
         if self.max_path_length and longest > self.max_path_length:
             raise UserError(
                 f"a path has {longest} steps; max_path_length is {self.max_path_length}"
             )
-        baseline = shard.own(self._baseline)
         samples.targets["adjusted_rewards"] = np.concatenate(
             [
                 self._adjusted(samples.episodes, rows, baseline)

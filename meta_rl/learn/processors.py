@@ -18,7 +18,7 @@ from meta_rl.util import logger
 from meta_rl.util.checks import Fraction, checked
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Role, documented
-from meta_rl.util.stats import Moments
+from meta_rl.util.stats import Moments, add_up
 
 
 class Processor:
@@ -140,13 +140,18 @@ class MAMLSampleProcessor(Processor):
     """For each task on its own: fit the baseline to the returns, then GAE, then standardise."""
 
     def process(self, workers: Workers) -> logger.Figures:
-        return workers.sum(self._process)
+        figures, fits = zip(*workers.map(self._on_own_baseline), strict=True)
+        if len(fits) > 1:  # it is left fitted to the last task, as in ProMP
+            self._baseline.load_state_dict(fits[-1])
+        return add_up(figures)
 
-    def _process(self, shard: Shard) -> logger.Figures:
+    def _on_own_baseline(self, shard: Shard) -> tuple[logger.Figures, dict[str, Any]]:
+        baseline = shard.own(self._baseline)
+        return self._process(shard, baseline), baseline.state_dict()
+
+    def _process(self, shard: Shard, baseline: Baseline) -> logger.Figures:
         figures = self._add_returns(shard)
-        shard.latest.targets["advantages"] = self._advantages(
-            shard.latest, shard.own(self._baseline)
-        )
+        shard.latest.targets["advantages"] = self._advantages(shard.latest, baseline)
         return figures
 
     def _advantages(self, samples: Processed, baseline: Baseline) -> np.ndarray:

@@ -96,7 +96,9 @@ def on_cluster(
     """Each run's folder travels to a node, and comes back now and then and at the end."""
     waiting, threads, lost = list(names), threads or 1, Counter[str]()
     live: dict[Any, tuple[str, Path]] = {}
-    with connected(address, max(joblib.cpu_count(), threads)) as ray:
+    with connected(address, max(joblib.cpu_count(), threads)) as ray, contextlib.ExitStack() as end:
+        # A program's own connection outlasts the sweep, and so would its runs.
+        end.callback(lambda: [ray.cancel(stream, force=True) for stream in live])
         # With max_calls=1 each run has a fresh process, and with no retries it is resumed by us.
         sizes = {"num_cpus": threads, "num_gpus": gpus}
         train = ray.remote(**sizes, max_calls=1, max_retries=0)(nodes.stream)

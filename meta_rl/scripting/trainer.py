@@ -4,7 +4,7 @@ import contextlib
 import copy
 import time
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +19,7 @@ from meta_rl.methods.method import Method
 from meta_rl.nets.policy import Policy
 from meta_rl.rollout.sampler import MAMLSampler
 from meta_rl.rollout.schedules import join_carries
+from meta_rl.rollout.workers.following import Follower
 from meta_rl.rollout.workers.pool import Workers, in_shares
 from meta_rl.rollout.workers.remote import RayWorkers
 from meta_rl.rollout.workers.shards import Shard, default_shards
@@ -34,6 +35,7 @@ from meta_rl.util.formats import Row
 from meta_rl.util.keys import Only, Role, configurable
 from meta_rl.util.logger import Log
 from meta_rl.util.runtime import Runtime, serial_kernels
+from meta_rl.util.seeding import borrowed_globals, stream
 
 MAX_LOSSES = 4  # in one iteration; then it is the work itself that kills them
 NO_KEY = Only(lambda values, env: False)  # a config gives it to the method that has a use for it
@@ -95,6 +97,7 @@ class Trainer:
         self.sampler.join(self.env, self.algo, self.processor)
         self.env, self.runtime = self.sampler.env, Runtime()
         self._check()
+        self._follower: Follower | None = None
         self._log: Log | None = None
         self._saves_in: Path | None = None  # a folder whose checkpoint is known to be ours
         self._running: Callable[[], Generator[Row, None, None] | None] | None = None
@@ -223,28 +226,43 @@ class Trainer:
     @property
     def shard_count(self) -> int:
         """By default a user's own parts get one shard, since they may keep a state as they work."""
-        sampler, parts = self.sampler, [self.algo, self.sampler, self.processor]
-        parts += [getattr(self.processor, name, None) for name in ("baseline", "return_baseline")]
-        ours = all(
-            type(part).__module__.startswith("meta_rl") for part in parts if part is not None
-        )
+        sampler, processor = self.sampler, self.processor and self.processor.per_task()
+        parts = [self.algo, sampler, self.processor, processor]
+        parts += [getattr(processor, name, None) for name in ("baseline", "return_baseline")]
+        parts += [getattr(self.processor, "baseline", None)]
+        homes = {type(part).__module__.partition(".")[0] for part in parts if part is not None}
         steps = sampler.num_tasks * sampler.rollouts_per_meta_task * sampler.schedule.steps
-        suits = ours and self.runtime.device == "cpu" and not users_hook(self.env)
+        suits = homes == {"meta_rl"} and self.runtime.device == "cpu" and not users_hook(self.env)
         usual = default_shards(steps * self.algo.batches) if suits else 1
         return min(self.num_shards or usual, sampler.num_tasks)
 
     def make_workers(self) -> Workers:
-        sampler, count = self.sampler, self.shard_count
-        if count == 1 and not self.ray_workers:
-            return Workers([Shard(sampler)])
-        shards = [
-            Shard(sampler.share(tasks.start, len(tasks), self.policy), rank=rank, alone=False)
-            for rank, tasks in enumerate(in_shares(sampler.num_tasks, count))
-        ]
+        if self.shard_count == 1 and not self.ray_workers:
+            self._follower = None
+            return Workers([Shard(self.sampler)])
+        shards, self._follower = self._new_shards(self.shard_count), Follower(self.sampler)
         if not self.ray_workers:
             return Workers(shards, self.runtime)
         files = UsersFiles.read(model_files(self.env))
         return RayWorkers(shards, self.ray_workers, self.worker_threads, self.ray_address, files)
+
+    def _new_shards(self, count: int) -> list[Shard]:
+        return [
+            Shard(self.sampler.share(tasks.start, len(tasks), self.policy), rank=rank, alone=False)
+            for rank, tasks in enumerate(in_shares(self.sampler.num_tasks, count))
+        ]
+
+    @contextlib.contextmanager
+    def _sharing(self, workers: Workers) -> Iterator[None]:
+        """Around an iteration's work, unless it is done on the sampler itself."""
+        if not self._follower:
+            yield
+            return
+        self._follower.catch_up(workers, lambda: self._new_shards(len(workers.shards)))
+        workers.seeds = stream(self.sampler.seed, "shards", self.itr)
+        with borrowed_globals(int(workers.seeds.integers(2**31))):
+            yield
+        self._follower.note()
 
     def iterate(self, workers: Workers) -> None:
         """One iteration. Its figures are left in the logger's row."""
@@ -253,13 +271,14 @@ class Trainer:
         with self.runtime.active("train", self.itr), serial_kernels():
             tasks = self.sampler.draw_tasks(self.itr, self.task)
             self._redraw_carried_tasks()
-            own_tasks = (tasks[shard.tasks] for shard in workers.shards)
-            parts = list(zip(own_tasks, workers.split(self.carry or {}), strict=True))
-            workers.scatter(Shard.begin, parts, self.policy.state_dict(), self.itr)
-            workers.env_steps = 0
-            figures = self.algo.iterate(workers, self.progress) or {}
-            if self.sampler.steps_per_env:
-                self.carry = join_carries(workers.map(_carry))
+            with self._sharing(workers):
+                own_tasks = (tasks[shard.tasks] for shard in workers.shards)
+                parts = list(zip(own_tasks, workers.split(self.carry or {}), strict=True))
+                workers.scatter(Shard.begin, parts, self.policy.state_dict(), self.itr)
+                workers.env_steps = 0
+                figures = self.algo.iterate(workers, self.progress) or {}
+                if self.sampler.steps_per_env:
+                    self.carry = join_carries(workers.map(_carry))
         seconds = time.perf_counter() - began
         self.n_timesteps, self.elapsed = (
             self.n_timesteps + workers.env_steps,
@@ -315,7 +334,7 @@ class Trainer:
         self.carry = state.get("carry")
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": None, "_log": None, "_saves_in": None}
+        return vars(self) | {"_running": None, "_log": None, "_saves_in": None, "_follower": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -7,12 +7,14 @@ from numbers import Real
 from typing import Any
 
 import gymnasium
+import mujoco
 import numpy as np
 
 from meta_rl.data.env_facts import Env, env_name, has_method, has_tasks, space_sizes
 from meta_rl.data.episodes import SUM, Arrays, Episodes, info_metrics
 from meta_rl.data.spaces import picture_shape
 from meta_rl.sim.family import Family, TaskFamily
+from meta_rl.sim.looped.comparing import settings
 from meta_rl.sim.looped.copies import copier, same_first_episodes, unrepeatable, weight
 from meta_rl.sim.looped.looping import InTurns, LoopBatch, WorkerBatch
 from meta_rl.sim.looped.task_styles import unusable_tasks, with_our_task_methods
@@ -55,6 +57,15 @@ def batched_family(env: Env) -> Family | Randomized | None:
     faces = ("step", "reset", "set_task")
     whole = all(getattr(type(family), face) is getattr(Family, face) for face in faces)
     return env if whole else None  # type: ignore[return-value]
+
+
+def live_settings(env: Env) -> dict[str, int]:
+    """Checksums of what a running batch reads from the env itself. A looped one has copies."""
+    found = settings(env, but=mujoco.MjModel)  # which cannot be edited under a batch
+    if batched_family(env):
+        return found
+    inner = "env." * (1 + isinstance(env, NormalizedEnv) + len(layers(env)[0]))
+    return {path: value for path, value in found.items() if not path.startswith(inner)}
 
 
 def check_task(env: Env, task: Any) -> None:

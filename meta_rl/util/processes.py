@@ -18,6 +18,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
+import psutil
 from joblib.externals.loky.backend import get_context
 
 from meta_rl.util.errors import WorkerLost
@@ -54,7 +55,7 @@ def opened(answer: bytes) -> Any:
 
 
 class Process:
-    """Answers each order in turn.
+    """Answers each order in turn. After an interrupted `send` or `receive`, close it.
 
     It is reached through a bare pipe: an executor's own threads would wait for a free core, and
     take longer over that than many orders take.
@@ -67,29 +68,27 @@ class Process:
         self.process.daemon = True
         self.process.start()
         theirs.close()
-        self.owed = 0  # answers
 
     def send(self, given: bytes) -> None:
         with contextlib.suppress(OSError):  # `receive` reports that it has died
             self.pipe.send_bytes(given)
-        self.owed += 1
 
     def receive(self) -> bytes:
-        """The answer to the last order. Ctrl-C may have left earlier ones unread."""
         try:
-            while True:
-                answer, self.owed = self.pipe.recv_bytes(), self.owed - 1
-                if self.owed <= 0:
-                    return answer
+            return self.pipe.recv_bytes()
         except (EOFError, OSError):
             self.process.join(1)
             raise WorkerLost(f"a worker died with exit code {self.process.exitcode}") from None
 
     def close(self) -> None:
-        self.pipe.close()
-        with contextlib.suppress(OSError):
+        """Kills it, with any simulator that its envs have started."""
+        with contextlib.suppress(psutil.Error):
             if self.process.is_alive():
-                os.kill(self.process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+                own = psutil.Process(self.process.pid)
+                for each in [*own.children(recursive=True), own]:
+                    with contextlib.suppress(psutil.Error):
+                        each.kill()
+        self.pipe.close()
         self.process.join()
 
 
@@ -101,6 +100,7 @@ def _serve(pipe: Connection, parent: int) -> None:
     with contextlib.suppress(EOFError, OSError):
         while True:
             pipe.send_bytes(carry_out(kept, pipe.recv_bytes()))
+    os._exit(0)  # what it keeps may be in no state to be cleaned up
 
 
 def _exit_with(parent: int) -> None:

@@ -177,7 +177,7 @@ def test_noise_of_its_spread_reaches_the_causes_that_are_learned_from_and_nothin
     worker.sample(trainer.processor.samples_type)
     found = []
     for estimator_noise in 0, 0.4:
-        windows.prepare(worker, trainer.policy, {}, windows.Plan(1, 1, 20, 1, estimator_noise))
+        windows.prepare(worker, {}, trainer.policy, windows.Plan(1, 1, 20, 1, estimator_noise))
         found.append(worker.kept(windows.Windows).steps)
     clean, noisy = found
     assert (noisy.causes - clean.causes).std().item() == pytest.approx(0.4, rel=0.05)

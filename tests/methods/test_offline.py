@@ -20,7 +20,7 @@ from meta_rl.learn.critic import Transitions
 from meta_rl.methods.loop import search
 from meta_rl.methods.loop.bodies import fall_rule, normalized_score
 from meta_rl.methods.loop.endings import Endings
-from meta_rl.methods.loop.evaluation import play
+from meta_rl.methods.loop.evaluation import play, workers_for_episodes
 from meta_rl.util.formats import read_csv
 from meta_rl.util.seeding import stream
 
@@ -514,4 +514,6 @@ class Fragile(gymnasium.Wrapper):
 
 def test_blowing_up_earns_no_more_than_playing_on():
     env = meta_rl.make_env("InvertedPendulum-v5", wrappers=[Fragile])
-    assert play(env, lambda rng: lambda state: np.array([3.0]), (0, "fresh"), [0], 5) == [-5]
+    assert play(
+        workers_for_episodes(), env, lambda rng: lambda state: np.array([3.0]), (0, "fresh"), [0], 5
+    ) == [-5]

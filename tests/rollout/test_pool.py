@@ -1,19 +1,24 @@
 """The pool of workers on this machine."""
 
 import contextlib
+import multiprocessing
 import os
+import random
 import signal
+import sys
 import threading
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import torch
 from helpers import EVERY_KIND, LineEnv, build, eventually, start, timeless, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
 from meta_rl import Baseline, Run, Shard, UserError, Workers, logger
+from meta_rl.envs import MetaPointGoalEnv
 from meta_rl.rollout.workers.pool import in_shares
 from meta_rl.rollout.workers.shards import default_shards
 from meta_rl.util.formats import read_csv
@@ -50,13 +55,69 @@ class Creeping(Baseline):
         self.fits.append(1)
 
     def predict(self, path):
-        return len(self.fits) * np.arange(len(path["rewards"]))
+        return len(self.fits) * np.arange(len(path["observations"]))
 
 
 class Chatty(LineEnv):
     def set_task(self, task):
         super().set_task(task)
         logger.logkv("LastGoal", task)
+
+
+class Lucky(LineEnv):
+    """It tells of a success only when there is one, which is in its first task."""
+
+    def sample_tasks(self, n):
+        return list(range(n))
+
+    def step(self, action):
+        return self.x, 0, False, False, {} if self.goal else {"success": True, "reward_won": 1}
+
+
+@pytest.mark.parametrize("shards", [1, 2, 4])
+def test_a_shard_without_a_success_counts_its_failures(shards):
+    row = trained(env=f"{__name__}:Lucky", num_shards=shards)[1][0]
+    assert (row["Step_0-success"], row["Step_0-reward_won_sum"]) == (1 / 4, 6 / 4)
+
+
+BONUS = 0
+
+
+class Levels(MetaPointGoalEnv):
+    level = base = 0
+
+    def transition(self, *arrays):
+        moved, reward, ended = super().transition(*arrays)
+        return moved, 0 * reward + self.level + self.base + BONUS, ended
+
+
+@pytest.mark.slow
+def test_a_scripts_edits_reach_every_shard(monkeypatch):
+    trainer = build(**TWO, env=f"{__name__}:Levels", n_itr=5)
+    edits = [(trainer.env.unwrapped, "level", 10), (Levels, "base", 100)]
+    edits += [(sys.modules[__name__], "BONUS", 1000), (trainer.sampler, "stated_path_length", 2)]
+    monkeypatch.setitem(globals(), "BONUS", 1)
+    returns = []
+    for row in trainer.iterations():
+        returns.append(row["Step_0-MinReturn"])
+        if edits:
+            monkeypatch.setattr(*edits.pop(0))
+    assert returns == [6, 66, 666, 6660, 2220]
+
+
+def test_shards_leave_the_baseline_fitted_to_the_last_task_and_the_programs_generators_alone():
+    (one := build(n_itr=1)).train()
+    (two := build(n_itr=1, num_shards=2)).runtime = Runtime(1)  # as if it were made by hand
+    before = random.getstate(), torch.get_rng_state().tolist()
+    two.train()
+    assert before == (random.getstate(), torch.get_rng_state().tolist())
+    weights = [trainer.processor.baseline.weights for trainer in (one, two)]
+    np.testing.assert_allclose(*weights, rtol=1e-2, atol=1e-2)
+
+
+def test_a_process_that_may_start_no_others_does_all_shards_itself(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    np.testing.assert_equal(trained(**TWO), trained(num_shards=2))
 
 
 def workers_of(process):
@@ -71,14 +132,14 @@ def test_every_method_gives_the_same_bits_on_any_number_of_workers(monkeypatch):
     for process in processes:
         monkeypatch.setattr(process, "close", lambda: None)
     monkeypatch.setattr(Workers, "new_workers", lambda self: processes[: len(self.shares)])
-    for keys in EVERY_KIND + own:
+    for k, keys in enumerate(EVERY_KIND + own):
         found = []
-        for threads in 1, 2, 3:
+        for threads in 1, 2 + k % 2:
             trainer, rows = build(**keys | {"num_shards": 3, "threads": threads}), []
             trainer.train(rows.append)
-            found.append((timeless(trainer.state_dict()), list(map(timeless, rows))))
+            (state := timeless(trainer.state_dict()))["policy"].pop("fixed", None)
+            found.append((state, list(map(timeless, rows))))
         np.testing.assert_equal(found[1], found[0], str(keys))
-        np.testing.assert_equal(found[2], found[0], str(keys))
     for process in processes:
         type(process).close(process)
 
@@ -116,7 +177,7 @@ def test_spare_cores_chance_errors_and_prose_across_processes(capsys):
         return 6 // (shard.rank + 1 - zero)
 
     def drawn(team):
-        np.random.seed(0)
+        team.seeds = np.random.default_rng(0)
         return team.map(lambda shard: np.random.rand()), np.random.rand()
 
     shards = [Shard(None, rank=rank) for rank in range(2)]

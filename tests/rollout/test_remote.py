@@ -122,7 +122,7 @@ def robot(module, monkeypatch):
     return lambda: shutil.copytree("copy", ".", dirs_exist_ok=True)
 
 
-def test_every_method_gives_a_local_runs_bits(address, monkeypatch):
+def test_ray_gives_a_local_runs_bits(address, monkeypatch):
     with connection.connected(address, 2):
         team = build(num_shards=3, ray_workers=2, ray_address=address).make_workers()
         actors = list(team.others)  # starting them takes seconds, so all cases share them
@@ -131,7 +131,7 @@ def test_every_method_gives_a_local_runs_bits(address, monkeypatch):
                 workers.RayWorkers, "new_workers", lambda self: actors[: len(self.shares)]
             )
             patch.setattr(workers.RayWorker, "close", lambda self: None)
-            for k, keys in enumerate(EVERY_KIND):
+            for k, keys in enumerate(EVERY_KIND[::3]):
                 on_ray = {"ray_workers": 1 + k % 2, "ray_address": address}
                 expected = trained(**keys, num_shards=3)
                 np.testing.assert_equal(

@@ -328,7 +328,6 @@ ELSEWHERE = {
         "eval_tasks",
     ],
     "rollout/test_sampling.py": ["threads", "parallel", "envs_per_task", "num_shards"],
-    "rollout/test_helpers.py": ["update_pieces"],
     "rollout/test_remote.py": ["ray_workers", "ray_address", "worker_threads"],
     "sim/test_randomized.py": ["randomize"],
     "test_docs.py": ["format_strs"],

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import multiprocessing
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -13,14 +14,14 @@ import torch
 from meta_rl.data.episodes import Arrays
 from meta_rl.data.samples import Processed, TrialSamples
 from meta_rl.nets.policy import Policy
-from meta_rl.rollout.workers.shards import Minibatch, Shard, minibatches
+from meta_rl.rollout.workers.shards import Minibatch, Shard, minibatches, with_zeros
 from meta_rl.sim.looped.copies import EnvPickler
 from meta_rl.util import logger
 from meta_rl.util.errors import UserError
 from meta_rl.util.logger import Figures
 from meta_rl.util.processes import Kept, Process, opened
 from meta_rl.util.runtime import Runtime, serial_kernels, set_threads
-from meta_rl.util.seeding import reseed
+from meta_rl.util.seeding import reseed, stream
 from meta_rl.util.stats import add_up
 
 
@@ -52,8 +53,11 @@ class Workers:
 
     def __init__(self, shards: Sequence[Shard], runtime: Runtime | None = None) -> None:
         self.shards, self.others = shards, list[Worker]()
-        # A GPU takes one call at a time anyway.
-        shared = runtime and runtime.device == "cpu"
+        self.seeds = stream(0)  # for the global generators, one for each call
+        # A GPU takes one call at a time anyway, and a process of a Pool may start no others.
+        shared = (
+            runtime and runtime.device == "cpu" and not multiprocessing.current_process().daemon
+        )
         count = min(runtime.threads, len(shards)) if runtime and shared else 1
         self.own, *self.shares = in_shares(len(shards), count)
         self.runtime = runtime and Runtime(runtime.threads // count, runtime.device)
@@ -95,9 +99,9 @@ class Workers:
         Args:
             kind: How a batch is cut into minibatches. By default their items are whole trials.
         """
-        steps, figures = self.sum(Shard.sample, kind)
-        self.env_steps += steps
-        return figures
+        steps, figures = zip(*self.map(Shard.sample, kind), strict=True)
+        self.env_steps += sum(steps)
+        return add_up(with_zeros(figures))
 
     def epochs(self, key: tuple[Any, ...], epochs: int, count: int) -> Iterator[Minibatch]:
         """Minibatches of the latest samples' items."""
@@ -111,7 +115,7 @@ class Workers:
         if len(self.shards) == 1 and self.own:
             with serial_kernels():
                 return [function(self.shards[0], *args[0])]
-        seed = int(np.random.randint(2**31))
+        seed = int(self.seeds.integers(2**31))
         self._start()
         orders = [_order(_serve, function, args[a:b], seed) for a, b in _ends(self.shares)]
         with self._asking(orders) as answers, self._own_threads():
@@ -140,20 +144,39 @@ class Workers:
         self.traffic += sum(map(len, orders + answers))
 
     def _start(self) -> None:
-        """Gives fresh workers their shards, at first and after any have been lost."""
-        if self.others or not self.shares:
-            return
+        """Starts the workers, at first and after any have been lost."""
+        if self.shares and not self.others:
+            self.others = self.new_workers()
+            self._hand_out()
+
+    def _hand_out(self) -> None:
         assert self.runtime
         settings = self.runtime.threads, torch.get_default_dtype()
-        orders = [_order(_take, self.shards[a:b], *settings) for a, b in _ends(self.shares)]
-        self.others = self.new_workers()
-        with self._asking(orders) as answers:
-            pass
         try:
-            list(map(opened, answers))
+            self._ask([_order(_take, self.shards[a:b], *settings) for a, b in _ends(self.shares)])
         except BaseException:
             self._stop()
             raise
+
+    def _ask(self, orders: list[bytes]) -> None:
+        with self._asking(orders) as answers:
+            pass
+        for answer in answers:
+            opened(answer)
+
+    def on_others(self, function: Callable[..., None], *args: Any) -> None:
+        """Calls `function(kept, *args)` once in each other process."""
+        self._start()
+        self._ask([_order(function, *args)] * len(self.others))
+
+    def replace(self, shards: Sequence[Shard]) -> None:
+        """Closes the shards, and takes as many new ones."""
+        for shard in self.shards[: len(self.own)]:
+            shard.close()
+        self.shards = shards
+        if self.others:
+            self.on_others(_leave)
+            self._hand_out()
 
     def new_workers(self) -> list[Worker]:
         """One for each of the `shares`."""
@@ -165,11 +188,8 @@ class Workers:
 
     def close(self) -> None:
         try:
-            with (
-                contextlib.suppress(Exception),  # one may have died
-                self._asking([_order(_leave)] * len(self.others)),
-            ):
-                pass
+            with contextlib.suppress(Exception):  # one may have died
+                self._ask([_order(_leave)] * len(self.others))
         finally:
             self._stop()
         for shard in self.shards[: len(self.own)]:
@@ -199,8 +219,10 @@ def _on_each(
 def _take(kept: Kept, shards: Sequence[Shard], threads: int, dtype: torch.dtype) -> None:
     set_threads(threads)
     torch.set_default_dtype(dtype)
-    kept.shards, kept.serial = shards, serial_kernels()
-    kept.serial.__enter__()  # for good, since switching takes longer than a small order
+    kept.shards = shards
+    if not hasattr(kept, "serial"):
+        kept.serial = serial_kernels()
+        kept.serial.__enter__()  # for good, since switching takes longer than a small order
 
 
 def _serve(kept: Kept, function: Callable[..., Any], args: list[Any], seed: int) -> Any:
@@ -219,7 +241,7 @@ class _OrderPickler(EnvPickler):
     def reducer_override(self, thing: Any) -> Any:
         if type(thing) is torch.Tensor and thing.is_cpu and thing.dtype in _IN_NUMPY:
             return _tensor, (thing.numpy(force=True), thing.requires_grad)
-        if isinstance(thing, Policy):
+        if isinstance(thing, Policy) and getattr(thing.user_module, "picklable", True):
             return object.__reduce_ex__(thing, pickle.DEFAULT_PROTOCOL)
         return super().reducer_override(thing)
 
@@ -228,7 +250,8 @@ _IN_NUMPY = torch.float32, torch.float64
 
 
 def _tensor(values: np.ndarray, requires_grad: bool) -> torch.Tensor:
-    return torch.from_numpy(values).requires_grad_(requires_grad)
+    # A copy, which torch aligns as it does its own: a kernel may round by the alignment.
+    return torch.from_numpy(values).clone().requires_grad_(requires_grad)
 
 
 def _order(function: Callable[..., Any], *args: Any) -> bytes:

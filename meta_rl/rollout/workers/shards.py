@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from meta_rl.data.episodes import Arrays
+from meta_rl.data.episodes import SUM, Arrays
 from meta_rl.data.samples import Processed, TrialSamples
 from meta_rl.rollout.collector import EXEC_TIMES
 from meta_rl.util.keys import Values
 from meta_rl.util.logger import Figures
 from meta_rl.util.seeding import stream
-from meta_rl.util.stats import add_up
+from meta_rl.util.stats import Moments, add_up
 
 T = TypeVar("T")
 SHARED_STEPS = 5000  # a smaller iteration would spend more on a second shard than it saves
@@ -62,6 +62,17 @@ def minibatches(
     for epoch in range(epochs):
         for index in range(count):
             yield Minibatch((*key, epoch), index, count, tuple(sizes))
+
+
+def with_zeros(figures: Sequence[Figures]) -> Iterator[Figures]:
+    """An env may tell of a success or a reward only when there is one, so a shard may lack them."""
+    names = dict.fromkeys(name for each in figures for name in each)
+    for own in figures:
+        for name in names:
+            if name not in own and name.endswith(("-success", SUM)):
+                episodes = own[name.partition("-")[0] + "-{}Return"].count
+                own = own | {name: Moments.of(np.zeros(episodes))}
+        yield own
 
 
 @dataclass

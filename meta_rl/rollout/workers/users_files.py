@@ -17,7 +17,7 @@ from typing import Self
 
 from meta_rl.util.files import MIRROR, mirrored
 
-_ABSOLUTE = re.compile(rb"""(\b(?:file\w*|meshdir|assetdir|texturedir)\s*=\s*["'])(?=/)""")
+_ABSOLUTE = re.compile(rb"""(\b(?:file\w*|meshdir|assetdir|texturedir)\s*=\s*["'])(/[^"']*)""")
 
 
 def _is_installed(path: Path) -> bool:
@@ -59,14 +59,22 @@ class UsersFiles:
 
     def move_in(self, folder: Path) -> None:
         """Writes them under an empty folder, and makes this process find them there."""
+        sent = {place for path in self.contents for place in (path, *path.parents)}
+
+        def relocated(found: re.Match[bytes]) -> bytes:
+            ours = Path(os.path.normpath(os.fsdecode(found[2]))) in sent
+            return found[1] + os.fsencode(folder) * ours + found[2]
+
         for path, data in self.contents.items():
-            if path.suffix == ".xml":
-                data = _ABSOLUTE.sub(lambda found: found[1] + os.fsencode(folder), data)
+            data = _ABSOLUTE.sub(relocated, data) if path.suffix == ".xml" else data
             mirrored(path, folder).parent.mkdir(parents=True, exist_ok=True)
             mirrored(path, folder).write_bytes(data)
         mirrored(self.current, folder).mkdir(parents=True, exist_ok=True)
         os.chdir(mirrored(self.current, folder))
         os.environ[MIRROR] = str(folder)
-        # Last, so that a package which the node has stays whole.
-        sys.path += [str(mirrored(root, folder)) for root in self.roots]
+        modules = (path for path in self.contents if path.suffix == ".py")
+        # A package that the node has stays whole, unless it is not the one that the driver has.
+        stale = any(path.is_file() and path.read_bytes() != self.contents[path] for path in modules)
+        place = 0 if stale else len(sys.path)
+        sys.path[place:place] = [str(mirrored(root, folder)) for root in self.roots]
         importlib.invalidate_caches()

@@ -74,7 +74,7 @@ def settings(env: Env, but: type | None = None) -> dict[str, int]:
     waiting: deque[tuple[str, Any]] = deque([("env", env)])
     while waiting and len(seen) < MAX_OBJECTS:
         path, value = waiting.popleft()
-        if _is_data(value) or type(value).__name__ == "MjModel":
+        if is_data(value) or type(value).__name__ == "MjModel":
             if type(value) is not but:
                 found[path] = zlib.crc32(pickle.dumps(value))
         elif id(value) not in seen:
@@ -94,9 +94,9 @@ def _parts(value: Any) -> list[tuple[Any, Any]]:
     return [item for item in getattr(value, "__dict__", {}).items() if item[0] not in _CACHES]
 
 
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
     if isinstance(value, list | tuple | dict):
-        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+        return all(map(is_data, value.values() if isinstance(value, dict) else value))
     if isinstance(value, np.ndarray | np.generic):
         return not value.dtype.hasobject
     return type(value) in (bool, int, float, str)

@@ -175,15 +175,21 @@ class WorkerBatch(EnvBatch):
         self.name, self.size = env_name(env), size
         if not make:
             copier(env, together=size > workers)  # settles how the env travels
-        recipe = (make,) if make else (LoopBatch, Packed(env))
+        self.recipe = (make,) if make else (LoopBatch, Packed(env))
         self.bounds = np.linspace(0, size, min(workers, size) + 1).astype(int)
+        self.task_orders: dict[int, bytes] = {}
+        self._start()
+
+    def _start(self) -> None:
         self.processes = [Process() for _ in self.bounds[1:]]
-        self._ask({k: order(_build, *recipe, n) for k, n in enumerate(np.diff(self.bounds))})
+        self._ask({k: order(_build, *self.recipe, n) for k, n in enumerate(np.diff(self.bounds))})
+        self._ask(self.task_orders)
 
     def set_tasks(self, tasks: Sequence[Any]) -> None:
         each = [task for task in tasks for _ in range(self.size // len(tasks))]
         shares = enumerate(pairwise(self.bounds))
-        self._ask({k: order(_call, "set_tasks", each[a:b]) for k, (a, b) in shares})
+        self.task_orders = {k: order(_call, "set_tasks", each[a:b]) for k, (a, b) in shares}
+        self._ask(self.task_orders)
 
     def retask(self, ids: np.ndarray, tasks: Sequence[Any]) -> None:
         self._spread("retask", ids, tasks)
@@ -216,12 +222,18 @@ class WorkerBatch(EnvBatch):
         )
 
     def _ask(self, orders: dict[int, bytes]) -> list[Any]:
-        for k, given in orders.items():
-            self.processes[k].send(given)
+        if not self.processes:
+            self._start()
         try:
+            for k, given in orders.items():
+                self.processes[k].send(given)
             answers = [self.processes[k].receive() for k in orders]
-        except WorkerLost as error:
-            raise EnvError(f"a worker running {self.name} died: {error}") from None
+        except BaseException as error:
+            while self.processes:  # or the next call would read what is still on its way
+                self.processes.pop().close()
+            if isinstance(error, WorkerLost):
+                raise EnvError(f"a worker running {self.name} died: {error}") from None
+            raise
         return list(map(opened, answers))
 
 

@@ -1,7 +1,6 @@
 """A family's simulations on `mujoco.batch`: one call advances all that are live."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -37,7 +36,6 @@ MEASURED = "measured_"  # begins the info of each of a family's `measures`
 # MuJoCo leaves these at zero unless it is asked for them.
 CONTACT_FIELDS = {"cacc", "cfrc_int", "cfrc_ext"}
 ON_DEMAND = CONTACT_FIELDS | {"subtree_linvel", "subtree_angmom", "energy"}
-WATCH_EVERY = 16  # steps between looks for an edit of the model, which each reset looks for too
 
 
 class Sims:
@@ -101,7 +99,7 @@ class MujocoBatch(FamilyBatch):
             self.positions = family.position(everything).copy()
             self.observations = family.observe(everything).copy()
             self.hidden = np.array(family.privileged(everything), float).reshape(size, -1)
-        self.watch, self.steps = ModelWatch(family.model), itertools.count()
+        self.watch = ModelWatch(family.model)
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -283,8 +281,7 @@ class MujocoBatch(FamilyBatch):
             ours |= success_info(family.succeeded(sim, task), len(ids))
             ours |= {MEASURED + name: each for name, each in family.measures(sim, task).items()}
             endings = endings_of(family.terminated(sim), len(ids))
-        if next(self.steps) % WATCH_EVERY == 0:
-            self._check_unedited()
+        self._check_unedited()
         terms = {key: np.full(len(ids), value) for key, value in terms.items()}
         rewards = sum(terms.values(), np.zeros(len(ids)))
         infos = with_users_figures(ours, terms, (*VELOCITIES, *SUCCESS_KEYS))

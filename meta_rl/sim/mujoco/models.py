@@ -169,7 +169,7 @@ def fingerprint(model: mujoco.MjModel) -> int:
 
 
 class ModelWatch:
-    """Tells whether a model has been edited."""
+    """Tells whether a model has been edited, cheaply enough to be asked at every step."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
         options = {n: getattr(model.opt, n) for n in dir(model.opt) if not n.startswith("_")}
