@@ -34,7 +34,7 @@ def started(preset, **keys):
 def show(header, pairs):
     print(header)
     rows = [(first, second, second / first) for first, second in pairs]
-    for row in [*rows, np.median(rows, 0)]:
+    for row in [*rows, np.median(rows, 0)] if rows[1:] else rows:
         print(*(f"{value:8.2f}" for value in row))
 
 
@@ -61,7 +61,9 @@ def tasks(preset: str = "paper/cheetah-dir", count: int = 40):
 def memory(preset: str = "cheetah-dir", tasks: int = 2):
     """Resident memory along 300 iterations, with logs and checkpoints."""
     with tempfile.TemporaryDirectory() as folder:
-        run = Run.create(preset, {"n_itr": 300, "meta_batch_size": tasks}, Path(folder))
+        run = Run.create(
+            preset, {"n_itr": 300, "meta_batch_size": tasks, "threads": 1}, Path(folder)
+        )
         sizes = [resident() for _ in run.iterations()]
     print(*(f"{itr}: {sizes[itr - 1]:.0f} MB" for itr in (1, 10, 50, 100, 200, 300)), sep=", ")
 

@@ -22,10 +22,16 @@ class Portable:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Takes back what `state_dict` gave."""
 
+    def by_attributes(self) -> Any:
+        """A quicker `__reduce__`, for a copy that is never stored. Its arguments stay behind."""
+        make, args, state, *rest = object.__reduce_ex__(self, 4)
+        return make, args, state | {"_arguments": ()} if isinstance(state, dict) else state, *rest
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         cls = type(self)
         package = "meta_rl.envs" if cls.__module__.startswith("meta_rl.envs") else "meta_rl"
-        if getattr(importlib.import_module(package), cls.__name__, None) is not cls:
+        public = getattr(importlib.import_module(package), cls.__name__, None) is cls
+        if not (public and self._arguments):
             return super().__reduce_ex__(protocol)  # a subclass may hold anything
         return restore, (package, cls.__name__, *self._arguments, self.state_dict())
 

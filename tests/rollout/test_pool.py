@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -103,6 +104,30 @@ def test_a_scripts_edits_reach_every_shard(monkeypatch):
         if edits:
             monkeypatch.setattr(*edits.pop(0))
     assert returns == [6, 66, 666, 6660, 2220]
+
+
+SCRIPT = """
+import meta_rl
+from meta_rl.envs import MetaPointGoalEnv
+
+LEVEL = 1
+
+class Own(MetaPointGoalEnv):
+    def transition(self, *arrays):
+        moved, reward, ended = super().transition(*arrays)
+        return moved, 0 * reward + LEVEL, ended
+
+keys = {"env": "__main__:Own", "num_shards": 2, "threads": 2}
+for row in meta_rl.Run.create("tiny.json", keys).iterations():
+    print(row["Step_0-MinReturn"])
+    LEVEL = 10
+"""
+
+
+@pytest.mark.slow
+def test_a_global_of_the_script_itself_reaches_every_shard(tiny):
+    Path("script.py").write_text(SCRIPT)
+    assert subprocess.check_output([sys.executable, "script.py"]).split() == [b"6.0", b"60.0"]
 
 
 def test_shards_leave_the_baseline_fitted_to_the_last_task_and_the_programs_generators_alone():

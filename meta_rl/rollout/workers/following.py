@@ -3,11 +3,11 @@
 A shard has a copy of the sampler, and in another process also of the env and the user's modules.
 """
 
-import pickle
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from meta_rl.rollout.sampler import MAMLSampler
@@ -37,16 +37,16 @@ class Follower:
         self.settings = self._settings()
 
     def _settings(self) -> Any:
-        return pickle.dumps(_data(self.sampler)), live_settings(self.sampler.env)
+        return cloudpickle.dumps(_data(self.sampler)), live_settings(self.sampler.env)
 
     def catch_up(self, workers: Workers, new_shards: Callable[[], Sequence[Shard]]) -> None:
         if self._settings() != self.settings:
             workers.replace(new_shards())
         values: Values = [(name, _data(sys.modules.get(name))) for name in self.modules]
         values += [(kind, _data(kind)) for kind in self.classes]
-        now = pickle.dumps([each for _, each in values])
+        now = cloudpickle.dumps(values)  # a script's own class goes whole, with its globals
         if workers.shares and (now != self.sent or not workers.others):
-            workers.on_others(_set_values, [pair for pair in values if pair[1]])
+            workers.on_others(_set_values, values)
             self.sent = now
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Protocol, Self
 
+import gymnasium
 import numpy as np
 import torch
 
@@ -19,6 +20,7 @@ from meta_rl.sim.looped.copies import EnvPickler
 from meta_rl.util import logger
 from meta_rl.util.errors import UserError
 from meta_rl.util.logger import Figures
+from meta_rl.util.portable import Portable
 from meta_rl.util.processes import Kept, Process, opened
 from meta_rl.util.runtime import Runtime, serial_kernels, set_threads
 from meta_rl.util.seeding import reseed, stream
@@ -236,13 +238,14 @@ def _leave(kept: Kept) -> None:
 
 
 class _OrderPickler(EnvPickler):
-    """Tensors and policies by their contents. Their own ways take ten times as long."""
+    """Tensors, policies and critics by their contents. Their own ways take ten times as long."""
 
     def reducer_override(self, thing: Any) -> Any:
         if type(thing) is torch.Tensor and thing.is_cpu and thing.dtype in _IN_NUMPY:
             return _tensor, (thing.numpy(force=True), thing.requires_grad)
-        if isinstance(thing, Policy) and getattr(thing.user_module, "picklable", True):
-            return object.__reduce_ex__(thing, pickle.DEFAULT_PROTOCOL)
+        module = thing.user_module if isinstance(thing, Policy) else None
+        if isinstance(thing, Portable) and not isinstance(thing, gymnasium.Env):
+            return thing.by_attributes() if not module or module.picklable else NotImplemented
         return super().reducer_override(thing)
 
 

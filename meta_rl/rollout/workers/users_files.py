@@ -30,10 +30,10 @@ def users_modules(script: bool = False) -> dict[str, Path]:
 
     With `script`, the program's own file is among them.
     """
-    found = {}
+    found, main = {}, sys.modules["__main__"]
     for name, module in list(sys.modules.items()):
         path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-        ours = name.partition(".")[0] == "meta_rl" or (name == "__main__" and not script)
+        ours = name.partition(".")[0] == "meta_rl" or (module is main and not script)
         if not ours and path.suffix == ".py" and not _is_installed(path) and path.is_file():
             suffix = "/__init__.py" if path.name == "__init__.py" else ".py"
             found[name.replace(".", "/") + suffix] = path.absolute()
