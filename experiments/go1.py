@@ -28,7 +28,7 @@ PRESETS: Presets = {
     "go1-faults": {
         "env": "Go1Env",
         "randomize": [*WALK, FAULT],
-        "algo": "identify",
+        "algo": "rl2",
         "sees_reward": False,
         "max_steps": 10_000_000,
     },

@@ -35,7 +35,7 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
         "throw": (2, "A throw onto a mat of hidden friction (CAVIA)"),
         "cheetah-motors": (7, "A cheetah with some motors reversed (CAVIA on the dynamics)"),
         "go1-walk": (5, "A quadruped with a payload, noise, pushes and a delay (PPO)"),
-        "go1-faults": (22, "The same, and a motor goes dead as it walks (identify)"),
+        "go1-faults": (23, "The same, and a motor goes dead as it walks (RL²)"),
         "ant-leg": (3, "An ant with a weak leg (CAVIA)"),
         "hopper-params": (3, "A hopper with a random body (ProMP, linear baseline)"),
         "hopper-params-best": (9, "The same with a critic, and for longer"),

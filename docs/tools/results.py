@@ -118,7 +118,10 @@ IDENTIFYING = [
 ]
 GO1 = [
     ("`go1-walk`", "walk"),
-    ("`go1-faults`, which is `identify`", "identify"),
+    ("`go1-faults`, which is RL²", "rl2"),
+    ("`algo=identify`", "identify"),
+    ("`algo=rma`", "rma"),
+    ("A history: `algo=ppo history=5`", "history"),
     ("Blind: `algo=ppo`", "blind"),
     ("The oracle: `algo=ppo observe_task=true conditioning=multiply`", "oracle"),
 ]
