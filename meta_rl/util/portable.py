@@ -1,7 +1,7 @@
 """Pickling by public name, arguments and arrays, so that old snapshots outlive refactoring."""
 
 import importlib
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from meta_rl.util.seeding import no_seed_spent
 
@@ -24,7 +24,7 @@ class Portable:
 
     def by_attributes(self) -> Any:
         """A quicker `__reduce__`, for a copy that is never stored. Its arguments stay behind."""
-        make, args, state, *rest = object.__reduce_ex__(self, 4)
+        make, args, state, *rest = cast(tuple[Any, ...], object.__reduce_ex__(self, 4))
         return make, args, state | {"_arguments": ()} if isinstance(state, dict) else state, *rest
 
     def __reduce_ex__(self, protocol: Any) -> Any:
