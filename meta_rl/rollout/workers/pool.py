@@ -173,8 +173,7 @@ class Workers:
 
     def replace(self, shards: Sequence[Shard]) -> None:
         """Closes the shards, and takes as many new ones."""
-        for shard in self.shards[: len(self.own)]:
-            shard.close()
+        self._close_own()
         self.shards = shards
         if self.others:
             self.on_others(_leave)
@@ -183,6 +182,10 @@ class Workers:
     def new_workers(self) -> list[Worker]:
         """One for each of the `shares`."""
         return [Process() for _ in self.shares]
+
+    def _close_own(self) -> None:
+        for shard in self.shards[: len(self.own)]:
+            shard.close()
 
     def _stop(self) -> None:
         while self.others:
@@ -194,8 +197,7 @@ class Workers:
                 self._ask([_order(_leave)] * len(self.others))
         finally:
             self._stop()
-        for shard in self.shards[: len(self.own)]:
-            shard.close()
+        self._close_own()
 
 
 def in_shares(count: int, parts: int) -> list[range]:
