@@ -12,7 +12,7 @@ import numpy as np
 from meta_rl import Run
 from meta_rl.envs import GridworldEnv
 from meta_rl.envs.exploring import MOVES
-from meta_rl.reports.digits import shown
+from meta_rl.util.digits import shown
 from meta_rl.util.stats import t_interval
 
 

@@ -75,6 +75,8 @@ from meta_rl.nets.heads import GaussianMLPPolicy as GaussianMLPPolicy
 from meta_rl.nets.pictures import CNN as CNN
 from meta_rl.nets.policy import Policy as Policy
 from meta_rl.nets.recurrent import RecurrentPolicy as RecurrentPolicy
+from meta_rl.reports.curves import plot as plot
+from meta_rl.reports.study import report as report
 from meta_rl.rollout.sampler import MAMLSampler as MAMLSampler
 from meta_rl.rollout.workers.pool import Workers as Workers
 from meta_rl.rollout.workers.shards import Shard as Shard

@@ -15,6 +15,7 @@ from gymnasium.spaces import Box
 import meta_rl
 from meta_rl.cli.commands import main
 from meta_rl.envs import FreePointEnv
+from meta_rl.runs import launchers
 from meta_rl.runs.catalog import ALGORITHMS
 from meta_rl.runs.config import Config
 from meta_rl.runs.experiment import Experiment
@@ -190,10 +191,17 @@ class Talkative(LineEnv):
         meta_rl.logger.logkv(prefix + "Mood", "fine")
 
 
-def one_by_one(names, prepare, threads):
+def one_by_one(jobs, *_):
     """In place of a process for each run, which takes seconds to start."""
-    for name in names:
-        yield name, meta_rl.Run.resume(*prepare(name)).train()
+    for job in jobs:
+        run = meta_rl.Run.resume(job.folder, job.keys)
+        with contextlib.closing(launchers.news_of(run, job.checks)) as news:
+            while not job.ended:
+                try:
+                    job.hear(next(news))
+                except meta_rl.TrainingDiverged as error:
+                    job.fail(error)
+                yield job
 
 
 def heavy_hopper():

@@ -83,7 +83,7 @@ def mlflow(monkeypatch):
 def follow(monkeypatch, mlflow):
     """Does what a page says, in order. A block whose first line names a file is saved as that."""
     monkeypatch.setattr(launchers, "on_this_machine", helpers.one_by_one)
-    monkeypatch.setattr(launchers, "on_cluster", lambda *args: helpers.one_by_one(*args[:3]))
+    monkeypatch.setattr(launchers, "on_cluster", helpers.one_by_one)
     monkeypatch.setattr(sys, "path", [*sys.path])
     names = {}
 

@@ -10,8 +10,8 @@ from meta_rl.util.keys import meanings
 
 # Each public name, with the methods that a user calls or writes in brackets after it.
 SECTIONS = {
-    "Runs": """Run(create open resume train iterations test collect tester) Sweep(run)
-        load_policy Agent(__call__ reset adapt to_torch)""",
+    "Runs": """Run(create open resume train iterations test progress collect tester) Sweep(run)
+        report plot load_policy Agent(__call__ reset adapt to_torch)""",
     "Writing an env": """
         TaskFamily(start transition observe noise succeeded diagnostics set_task get_task)
         MujocoFamily(reward_terms observe terminated position succeeded measures model_fields start

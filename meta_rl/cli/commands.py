@@ -7,12 +7,12 @@ import traceback
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
 from meta_rl.cli import display
-from meta_rl.reports.digits import shown
+from meta_rl.util.digits import shown
 from meta_rl.util.errors import EnvError, TrainingDiverged, UserError
 
 app = typer.Typer(
@@ -43,9 +43,25 @@ Tasks = Annotated[
 Split = Annotated[str, typer.Option(help="Which tasks: train, validation or test.")]
 TaskFile = Annotated[Path | None, typer.Option(help="A JSON or YAML list of tasks.")]
 Checkpoint = Annotated[str, typer.Option(help="Which weights: last, or best in validation.")]
+Vary = Annotated[
+    str | None,
+    typer.Option(metavar="NAME=V1,V2,...", help="Hold this entry of the task at each value."),
+]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, help="How many runs at once. Default: one for each core.")
+]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A cluster's HOST:PORT, or local.")
+]
 Labels = Annotated[
     list[str] | None, typer.Option(help="A group's name: one for each in order, or NAME=TEXT.")
 ]
+
+
+def _varied(word: str | None) -> dict[str, Any] | None:
+    from meta_rl.runs.config import parse_overrides
+
+    return parse_overrides([word], "[{}]") if word else None
 
 
 @app.command()
@@ -84,6 +100,7 @@ def test(
     tasks: Tasks = None,
     split: Split = "test",
     task_file: TaskFile = None,
+    vary: Vary = None,
     checkpoint: Checkpoint = "last",
     inner_lr: Annotated[
         str | None, typer.Option(help="A rate for each step, such as 0.5,0.25. The last repeats.")
@@ -104,7 +121,7 @@ def test(
     from meta_rl.util.checks import Rates, convert
 
     rates = convert("--inner-lr", Rates, inner_lr) if inner_lr else None
-    plan = Plan(steps, rates, deterministic, tasks, split, task_file)
+    plan = Plan(steps, rates, deterministic, tasks, split, task_file, vary=_varied(vary))
     keys = parse_overrides([*(overrides or []), *([f"physics={physics}"] if physics else [])])
     run = opened_for_test(folder, keys, checkpoint, plan)
     display.notes(run.experiment.notices)
@@ -119,12 +136,14 @@ def report(
         str | None, typer.Option(help="markdown, latex or csv. Default: by the name of --out.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A file. Default: the terminal.")] = None,
+    column: Annotated[str, typer.Option(help="What is scored: a metric of the env's.")] = "return",
     iqm: Annotated[bool, typer.Option("--iqm", help="The interquartile mean over seeds.")] = False,
     label: Labels = None,
     steps: Steps = None,
     tasks: Tasks = None,
     split: Split = "test",
     task_file: TaskFile = None,
+    vary: Vary = None,
     checkpoint: Checkpoint = "last",
     deterministic: Deterministic = False,
     fine_tune: Annotated[
@@ -138,25 +157,31 @@ def report(
     ] = None,
 ) -> None:
     """A table with a row for each group of seeds. Runs that are untested or stale are tested."""
-    from meta_rl.reports import tables
-    from meta_rl.reports.study import Study
+    from meta_rl.reports import study, tables
     from meta_rl.runs.config import parse_overrides
-    from meta_rl.runs.testing import Plan
     from meta_rl.util.files import write_text
 
     form, changes = tables.chosen_format(format, out), parse_overrides(keys or [])
     if out and out.is_file() and out.name in ("progress.csv", "validation.csv", "adaptation.csv"):
         raise UserError(f"{out} is among a run's own files: choose another --out")
-    study = Study(
-        Plan(steps, None, deterministic, tasks, split, task_file),
-        changes,
-        checkpoint,
-        lambda notice: display.notes([notice]),
-        fine_tune,
+    table = study.report(
+        folders,
+        column,
+        iqm=iqm,
+        labels=label or [],
+        steps=steps,
+        tasks=tasks,
+        split=split,
+        task_file=task_file,
+        vary=_varied(vary),
+        checkpoint=cast(Any, checkpoint),
+        deterministic=deterministic,
+        fine_tune=fine_tune,
+        keys=changes,
+        tell=lambda notice: display.notes([notice]),
     )
-    rows = study.rows(folders, iqm, label or [])
-    text = tables.FORMATS[form](rows, caption := tables.caption(rows, iqm, keys or []))
-    display.notes([caption] if out or form == "csv" else [])
+    text = tables.FORMATS[form](table)
+    display.notes([table.attrs["caption"]] if out or form == "csv" else [])
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_text(out, text)
@@ -205,17 +230,37 @@ def sweep(
         list[str] | None,
         typer.Argument(metavar="[KEY=A,B,...]...", help="Config keys, each with its choices."),
     ] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="A cluster's HOST:PORT, or local.")
-    ] = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
 ) -> None:
     """Train every combination of the choices. The same command again finishes what is left."""
     from meta_rl.runs.config import parse_overrides
     from meta_rl.runs.sweeps import Sweep
 
     sources = [config] if Path(config).is_file() else config.split(",")
-    if not display.sweep(Sweep(sources, parse_overrides(choices or [], "[{}]"), out), ray):
+    if not display.sweep(Sweep(sources, parse_overrides(choices or [], "[{}]"), out), ray, jobs):
         raise typer.Exit(1)
+
+
+@app.command()
+def tune(
+    config: Annotated[str, typer.Argument(help="A preset, or a YAML or JSON file.")],
+    keys: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="KEY=RANGE...", help="LOW:HIGH, LOW:HIGH:log or A,B,C. One value fixes a key."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="Gets a folder for each trial.")],
+    trials: Annotated[int, typer.Option(min=1, max=1000, help="How many, in all.")] = 20,
+    jobs: Jobs = None,
+    ray: Ray = None,
+) -> None:
+    """Search for settings on validation tasks. The same command again goes on with the search."""
+    from meta_rl.runs.search_space import Space
+    from meta_rl.runs.tuning import Search
+
+    display.tune(Search(Space(config, keys), out), trials, jobs, ray)
 
 
 @app.command()
@@ -227,7 +272,7 @@ def plot(
     ] = "steps",
     log_x: Annotated[bool, typer.Option("--log-x", help="Make that axis logarithmic.")] = False,
     column: Annotated[
-        list[str] | None, typer.Option(help="A column of progress.csv, in place of the return.")
+        list[str] | None, typer.Option(help="A logged column or a metric, in place of the return.")
     ] = None,
     adaptation: Annotated[
         bool, typer.Option("--adaptation", help="Add the curves of `meta-rl test`.")
@@ -238,23 +283,35 @@ def plot(
     by_task: Annotated[
         bool, typer.Option("--by-task", help="Add the test's return against the task's value.")
     ] = False,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Draw only the tests that varied this entry."),
+    ] = None,
     smooth: Annotated[int, typer.Option(min=1, help="Average over this many iterations.")] = 1,
     label: Labels = None,
     title: Annotated[str | None, typer.Option(help="The title. Default: the env's name.")] = None,
-    xlabel: Annotated[str | None, typer.Option(help="The training curves' x label.")] = None,
-    ylabel: Annotated[str | None, typer.Option(help="The training curves' y label.")] = None,
+    xlabel: Annotated[str | None, typer.Option(help="The x axis's label.")] = None,
+    ylabel: Annotated[str | None, typer.Option(help="The y axis's label.")] = None,
 ) -> None:
     """Draw learning curves, grouped by the settings that differ, with intervals over seeds."""
-    from meta_rl.reports.curves import plot_runs
+    from meta_rl.reports import curves
 
-    panels: dict[str, Any] = {"validation": validation, "by_task": by_task, "smooth": smooth}
-    texts: dict[str, Any] = {
-        "labels": label or [],
-        "title": title,
-        "xlabel": xlabel,
-        "ylabel": ylabel,
-    }
-    plot_runs(folders, out, x, column or [], adaptation, log_x=log_x, **panels, **texts)
+    curves.plot(
+        folders,
+        out,
+        x,
+        column or [],
+        adaptation,
+        validation=validation,
+        by_task=by_task,
+        vary=vary or [],
+        smooth=smooth,
+        log_x=log_x,
+        labels=label or [],
+        title=title,
+        xlabel=xlabel,
+        ylabel=ylabel,
+    )
     display.out.print(f"Wrote {out}")
 
 

@@ -2,26 +2,23 @@
 
 import contextlib
 import shlex
-import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
-from meta_rl.reports import digits
+from meta_rl.util import digits
+from meta_rl.util.bars import Bars, plain_console
 
 if TYPE_CHECKING:
     from meta_rl.runs.offline import OfflineRun
     from meta_rl.runs.run import Run
     from meta_rl.runs.sweeps import Sweep
+    from meta_rl.runs.tuning import Search
 
-# Without markup, brackets in a user's path or value stay as they are.
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
-wide = Console(markup=False, highlight=False, emoji=False, width=1000)  # a file has room for a row
+AGAIN = "The same command goes on from here."
+out, err = plain_console(), plain_console(stderr=True)
+wide = plain_console(width=1000, soft_wrap=False)  # a file has room for a row
 
 
 def table(columns: list[str], rows: list[list[Any]]) -> None:
@@ -45,59 +42,37 @@ def notes(notices: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def _progress(folder: Path, notices: list[str]) -> Iterator[Progress]:
-    notes(notices)
-    out.print(f"Training in {folder}")
-    columns = BarColumn(20), TextColumn("{task.description}"), TimeRemainingColumn()
+def _stoppable(advice: str) -> Iterator[None]:
     try:
-        with Progress(*columns, console=out, speed_estimate_period=600) as bar:
-            yield bar
+        yield
     except KeyboardInterrupt:
-        err.print(f"Stopped. To go on: meta-rl resume {shlex.quote(str(folder))}")
+        err.print(f"Stopped. {advice}")
         raise
+
+
+def _training(run: "Run | OfflineRun") -> contextlib.AbstractContextManager[None]:
+    notes(run.experiment.notices)
+    out.print(f"Training in {run.folder}")
+    return _stoppable(f"To go on: meta-rl resume {shlex.quote(str(run.folder))}")
 
 
 def train(run: "Run") -> None:
     """Trains under a progress bar, then says what to do next."""
-    trainer = run.trainer
-    began, first_step, printed = time.monotonic(), trainer.n_timesteps, 0.0
-    returns: dict[str, float] = {}
-
-    def show(row: dict[str, Any]) -> None:
-        nonlocal printed
-        returns.update({key: v for key, v in row.items() if key.endswith("-AverageReturn")})
-        speed = (trainer.n_timesteps - first_step) / (time.monotonic() - began)
-        arrow = " → " if out.encoding.startswith("utf") else " -> "
-        text = arrow.join(digits.shown(value, 1) for value in returns.values()) or "…"
-        text = f"return {text} · {trainer.n_timesteps:,} steps · {speed:,.0f} steps/s"
-        bar.update(task, completed=trainer.progress, description=text)
-        if not out.is_terminal and time.monotonic() - printed > 30:  # a log file gets plain lines
-            out.print(f"{trainer.progress:4.0%} {text}")
-            printed = time.monotonic()
-
-    with _progress(run.folder, run.experiment.notices) as bar:
-        task = bar.add_task("sampling the first batch", total=1)
-        bar.update(task, completed=trainer.progress)
-        run.train(show)
-    out.print(f"Finished {trainer.itr} iterations. The results are in {run.folder}")
+    with _training(run):
+        run.train(bar=True)
+    out.print(f"Finished {run.trainer.itr} iterations. The results are in {run.folder}")
     out.print(f"Next: meta-rl test {shlex.quote(str(run.folder))}")
 
 
 def offline(run: "OfflineRun") -> None:
     """Runs each stage under a bar of its own, then shows the scores."""
-    tasks: dict[str, TaskID] = {}
 
     def show(stage: str, figures: dict[str, Any]) -> None:
-        if stage not in tasks:
-            tasks[stage] = bar.add_task(stage, total=1)
-            if not out.is_terminal:
-                out.print(f"{stage}…")
         words = [f"{key} {value:.4g}" for key, value in figures.items() if key != "progress"]
-        text = " · ".join([stage, *words]) if words else None
-        bar.update(tasks[stage], completed=figures["progress"], description=text)
+        bars.show(stage, figures["progress"], " · ".join([stage, *words]))
 
     out.print(run.estimate())
-    with _progress(run.folder, run.experiment.notices) as bar:
+    with _training(run), Bars() as bars:
         results = run.train(show)
     rows = []
     for name in ("dataset", "cloning", "actor", "planner"):
@@ -114,15 +89,12 @@ def offline(run: "OfflineRun") -> None:
     out.print(f"The results are in {run.folder / 'results.json'}")
 
 
-def sweep(grid: "Sweep", ray: str | None) -> bool:
+def sweep(grid: "Sweep", ray: str | None, jobs: int | None) -> bool:
     """A line as each run ends, then the table. Returns whether all of them finished."""
     notes(grid.notices)
     out.print(f"{len(grid.runs)} runs in {grid.out}, {len(grid.unfinished)} still to train")
-    try:
-        rows = grid.run(ray, lambda name, error: out.print(f"{name}: {error or 'finished'}"))
-    except KeyboardInterrupt:
-        err.print("Stopped. The same command goes on from here.")
-        raise
+    with _stoppable(AGAIN):
+        rows = grid.run(ray, jobs=jobs, bar=True)
     columns = list({key: None for row in rows for key in row})
     cells = [[row.get(key, "") for key in columns] for row in rows]
     table(
@@ -131,3 +103,23 @@ def sweep(grid: "Sweep", ray: str | None) -> bool:
     out.print("These returns are of the last training batch alone, after so many inner steps.")
     out.print(f"Next: meta-rl report {shlex.quote(str(grid.out))}")
     return all(row["status"] == "finished" for row in rows)
+
+
+def tune(search: "Search", trials: int, jobs: int | None, ray: str | None) -> None:
+    """A line as each trial ends, then the best settings and their score on fresh seeds."""
+    import numpy as np
+
+    from meta_rl.util.stats import t_interval
+
+    notes(search.space.example.notices)
+    with _stoppable(AGAIN), Bars() as bars:
+        best, scores = search.run(trials, jobs, ray, bars)
+    values = np.array(list(scores.values()))
+    mean = digits.shown(values.mean(), 1, t_interval(values) if len(values) > 1 else None)
+    seeds = ", ".join(f"{seed}: {digits.shown(score, 1)}" for seed, score in scores.items())
+    out.print(f"The best is {best.name}, with {best.settings}.")
+    out.print(f"On fresh seeds it earns {mean} on the validation tasks ({seeds}).")
+    own = digits.shown(best.score, 1)
+    out.print(f"Report that, and not the trial's own {own}, which was chosen for being high.")
+    out.print(f"Wrote {search.out / 'trials.csv'} and {search.out / 'best.yaml'}")
+    out.print(f"Next: meta-rl report {shlex.quote(str(search.fresh_folder(best)))}")

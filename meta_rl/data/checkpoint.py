@@ -12,7 +12,7 @@ from meta_rl.util.errors import TrainingDiverged, UserError
 from meta_rl.util.files import atomic
 from meta_rl.util.scopes import Shared
 
-FORMAT = 6
+FORMAT = 7
 NAME = "checkpoint.pt"
 
 # NumPy's numbers and arrays inside a user's lists are stored as they are. These rebuild them.

@@ -47,6 +47,10 @@ class Baseline(Portable):
         """Fits to all workers' steps: to their `returns`, or a critic to `lambda_returns`."""
         raise NotImplementedError
 
+    def start_from(self, other: object) -> bool:
+        """A critic takes the weights of an earlier run's, and returns whether they fit."""
+        return False
+
     def __copy__(self) -> Self:
         """One for each task, so that tasks can be fitted side by side."""
         other = object.__new__(type(self))

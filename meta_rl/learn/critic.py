@@ -127,6 +127,15 @@ class MLPBaseline(PrivilegedKey, Baseline):
         shard.keep(_Regression(self.network, self._inputs(shard), targets))
         return len(targets)
 
+    def start_from(self, other: Any) -> bool:
+        if type(other) is not type(self) or other.network.shapes != self.network.shapes:
+            return False
+        if other.privileged_size != self.privileged_size:
+            return False
+        weights = self.weights.state_dict() | {"params": other.weights.params.numpy()}
+        self.load_state_dict(other.state_dict() | {"weights": weights, "seed": self.seed})
+        return True
+
     def state_dict(self) -> dict[str, Any]:
         parts = {"weights": self.weights.state_dict(), "scale": self.scale.state_dict()}
         return parts | {"seed": self.seed} | self.privileged.state_dict()

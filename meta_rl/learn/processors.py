@@ -102,6 +102,10 @@ class Processor:
         """Its figures under their names in the log, for the iteration's batch number k."""
         return {n if n in self.columns else f"Step_{k}-{n}": v for n, v in figures.items()}
 
+    def start_from(self, other: "Processor") -> bool:
+        """Takes the critic of an earlier run's processor. Returns whether it fits."""
+        return self._baseline.start_from(other.baseline)
+
     def state_dict(self) -> dict[str, Any]:
         return {"baseline": self._baseline.state_dict()}
 

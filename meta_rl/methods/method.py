@@ -219,6 +219,17 @@ class Method(ABC):
             state: What `state_dict` gave.
         """
 
+    def start_from(self, other: "Method") -> bool:
+        """Takes what fits of all that an earlier run has learned beside its policy.
+
+        Returns whether that includes a critic.
+
+        Args:
+            other: The method of the run that `init_from` names.
+        """
+        ours, theirs = self.processor, other.processor
+        return bool(ours and theirs and ours.start_from(theirs))
+
     def follow_edits(self, earlier: Values, of_env: Sequence[str]) -> None:
         """Is told a loaded checkpoint's values of the edited keys, and which make the env."""
 

@@ -130,6 +130,14 @@ class TrialProcessor(Processor):
         targets["advantages"] = advantages.standardize(targets["advantages"])
         targets["values"] = (targets["values"] - self.scale.mean) / self.scale.std
 
+    def start_from(self, other: Processor) -> bool:
+        """The critic's weights came with the policy's, and these are its scales."""
+        if not isinstance(other, TrialProcessor):
+            return False
+        if fits := other.policy.critic.shapes == self.policy.critic.shapes:
+            self.load_state_dict(other.state_dict())
+        return fits
+
     def state_dict(self) -> dict[str, Any]:
         return {"scale": self.scale.state_dict()} | self.privileged.state_dict()
 

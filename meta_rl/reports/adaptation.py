@@ -12,14 +12,16 @@ from meta_rl.data.episodes import Arrays
 from meta_rl.data.tasks import task_key
 from meta_rl.reports import plots
 from meta_rl.reports.changes import plot_change
-from meta_rl.reports.digits import shown
 from meta_rl.reports.estimates import error_rows, plot_estimates
 from meta_rl.rollout.evaluation import WRONG
 from meta_rl.runs.results import Results
 from meta_rl.runs.run import Run
 from meta_rl.runs.testing import Plan, seeded_for_tests, steps_are_episodes
 from meta_rl.sim.batches import inner_env
+from meta_rl.util.digits import shown
 from meta_rl.util.stats import ENOUGH_TASKS, t_interval
+
+CHARGED = "A diverged episode loses its gains, and is charged for each step that it misses."
 
 
 class Table(NamedTuple):
@@ -46,25 +48,7 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
         )
     if results.settings["steps"] and not run.trainer.algo.learns_to_adapt:
         yield "This policy was not trained to adapt, so its steps are fine-tuning."
-    yield _table(results)
-    if _diverged(results):
-        yield "A diverged episode loses its gains, and is charged for each step that it misses."
-    if "success" in results.table:
-        yield from ("", _success_table(results))
-    if len(results.by_name()) > 1:
-        yield from ("", _names_table(results))
-    if steps_are_episodes(run.experiment) and (episodes := results.returns.shape[1]) > 1:
-        whole = interval(results.returns.sum(1))
-        yield f"A step is one more episode remembered. All {episodes} together earn {whole}."
-    if "wrong_task_return" in results.table:
-        yield verdict(results, run.trainer.algo.remembers)
-    if results.estimates:
-        yield from ("", "The root mean square error of the estimate, in each entry's own units")
-        columns = ["entry", "at the start", "after one episode", "at the end", ""]
-        yield Table(columns, error_rows(results.estimates))
-        if names := results.estimates.left_out:
-            shortened = textwrap.shorten(", ".join(names), 200)
-            yield f"Not estimated, as they never varied in training or were left out: {shortened}"
+    yield from _varied_tables(results) if results.varied else _tables(results, run)
     sampler, runtime = seeded_for_tests(run.experiment)
     settings, processor = run.experiment.settings, run.trainer.processor
     try:
@@ -86,9 +70,69 @@ def report(run: Run, plan: Plan, out: Path | None = None) -> Iterator[str | Tabl
     yield from more
 
 
+def _tables(results: Results, run: Run) -> Iterator[str | Table]:
+    yield _table(results)
+    if _diverged(results):
+        yield CHARGED
+    if "success" in results.table:
+        yield from ("", _success_table(results))
+    if len(results.by_name()) > 1:
+        yield from ("", _names_table(results))
+    if metrics := [name for name in results.metrics if name not in ("success", "final_success")]:
+        rows = [[name, *_scores(results, name).values()] for name in metrics]
+        yield from ("", Table(["metric", *_scores(results, "return")], rows), "")
+    if steps_are_episodes(run.experiment) and (episodes := results.returns.shape[1]) > 1:
+        whole = interval(results.returns.sum(1))
+        yield f"A step is one more episode remembered. All {episodes} together earn {whole}."
+    if "wrong_task_return" in results.table:
+        yield verdict(results, run.trainer.algo.remembers)
+    if results.estimates:
+        yield from ("", "The root mean square error of the estimate, in each entry's own units")
+        columns = ["entry", "at the start", "after one episode", "at the end", ""]
+        yield Table(columns, error_rows(results.estimates))
+        if names := results.estimates.left_out:
+            shortened = textwrap.shorten(", ".join(names), 200)
+            yield f"Not estimated, as they never varied in training or were left out: {shortened}"
+
+
+def _scores(results: Results, name: str) -> dict[str, str]:
+    """One column of the test, at its first and last steps."""
+    values = results.table[name]
+    if values.shape[1] == 1:
+        return {"mean": interval(values[:, 0])}
+    found = {"before": interval(values[:, 0]), "after": interval(values[:, -1])}
+    if WRONG + "return" in results.table:
+        wrong = results.table.get(WRONG + name, values * np.nan)
+        found["wrong task"] = interval(wrong[:, -1])
+    return found
+
+
+def _varied_tables(results: Results) -> Iterator[str | Table]:
+    parts, diverged = results.by_value(), bool(_diverged(results))
+    rows = [
+        [f"{value:g}", *_scores(part, "return").values()]
+        + [f"{part.table['diverged'].mean():.1%}"] * diverged
+        for value, part in parts
+    ]
+    headings = [name.replace("mean", "return") for name in _scores(results, "return")]
+    yield Table([results.varied, *headings, *["diverged"] * diverged], rows)
+    if diverged:
+        yield CHARGED
+    if trained := results.settings["trained_range"]:
+        yield f"In training, {results.varied} was from {trained[0]:.3g} to {trained[1]:.3g}."
+    if results.metrics:
+        rows = [
+            [name, *(shown(part.table[name][:, -1].mean(), 2) for _, part in parts)]
+            for name in results.metrics
+        ]
+        yield from ("", Table(["metric", *(f"at {value:g}" for value, _ in parts)], rows))
+
+
 def _heading(results: Results, run: Run) -> str:
     count, seen, each = (results.settings[k] for k in ("tasks", "tasks_in_training", "episodes"))
-    if not has_tasks(inner_env(run.trainer.env)):
+    if results.varied:
+        unit = f"tasks at each {results.varied}"
+    elif not has_tasks(inner_env(run.trainer.env)):
         unit = "episodes" if each == 1 else f"sets of {each} episodes"
     else:
         different = len({task_key(task) for task in results.tasks or ()})
@@ -121,7 +165,7 @@ def _table(results: Results) -> Table:
 
 def _diverged(results: Results) -> Arrays:
     """Those columns in which some episode diverged."""
-    keys = {"diverged": "diverged", "wrong task, diverged": WRONG["diverged"]}
+    keys = {"diverged": "diverged", "wrong task, diverged": WRONG + "diverged"}
     found = {heading: results.table.get(key, np.zeros(0)) for heading, key in keys.items()}
     return {heading: shares for heading, shares in found.items() if (shares > 0).any()}
 
@@ -148,7 +192,7 @@ def _names_table(results: Results) -> Table:
     what = "success" if "success" in results.table else "return"
     cells = {what: (what, 0)}
     if results.returns.shape[1] > 1:
-        cells = {f"{what} before": (what, 0), "after": (what, -1), "wrong task": (WRONG[what], -1)}
+        cells = {f"{what} before": (what, 0), "after": (what, -1), "wrong task": (WRONG + what, -1)}
     cells["at the end"] = "final_success", -1
     cells = {heading: cell for heading, cell in cells.items() if cell[0] in results.table}
     rows = [

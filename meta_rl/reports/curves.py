@@ -1,6 +1,7 @@
 """`meta-rl plot`: a line for each group of seeds, and a row of panels for each env."""
 
 import itertools
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,16 +21,21 @@ from meta_rl.reports.logs import (
     MINUTES,
     PROBLEM_KEYS,
     Curve,
+    Folders,
     RunLog,
+    as_paths,
     find_logs,
     finite_curve,
     grouped,
     read_columns,
     renamed,
 )
+from meta_rl.reports.varied import BEFORE, draw_varied
+from meta_rl.rollout.evaluation import OURS, WRONG
 from meta_rl.runs.results import Results
 from meta_rl.util import figures
 from meta_rl.util.errors import UserError, unknown
+from meta_rl.util.formats import csv_rows
 from meta_rl.util.stats import t_interval
 
 AXES = {
@@ -40,20 +46,21 @@ AXES = {
 }
 MAX_POINTS = 1000  # a longer curve is averaged down to this many
 SAME_FOR_ALL = ["protocol", "test_seed", "checkpoint", "split", "given_tasks", "tasks"]
-SAME_FOR_ALL += ["deterministic"]
+SAME_FOR_ALL += ["deterministic", "vary"]
 SAME_FOR_SEEDS = "changed", "inner_lr"
-BEFORE, WRONG = {"linestyle": "--", "linewidth": 0.9}, {"linestyle": ":", "linewidth": 1.2}
+MISLED = {"linestyle": ":", "linewidth": 1.2}
 
 
-def plot_runs(
-    places: Sequence[Path],
-    out: Path,
+def plot(
+    folders: Folders,
+    out: str | Path | None = None,
     x: str = "steps",
-    columns: Sequence[str] = (),
+    columns: str | Sequence[str] = (),
     adaptation: bool = False,
     *,
     validation: bool = False,
     by_task: bool = False,
+    vary: str | Sequence[str] = (),
     smooth: int = 1,
     log_x: bool = False,
     labels: Sequence[str] = (),
@@ -61,29 +68,45 @@ def plot_runs(
     xlabel: str | None = None,
     ylabel: str | None = None,
 ) -> Figure:
-    """Draws and saves the figure. What has to be left out gets a warning.
+    """The figure of `meta-rl plot`. What has to be left out gets a warning.
 
     Args:
-        places: Runs, or folders that hold runs.
-        out: A `.png`, `.svg` or `.pdf` file.
+        folders: Runs, or folders that hold runs. One needs no list.
+        out: A `.png`, `.svg` or `.pdf` file to save it in. None saves nothing.
         x: `steps`, `time`, `minutes` or `iterations`. Several, with commas, get a panel each.
-        columns: Columns to draw in place of the return. `success` means `Step_k-success`.
+        columns: Columns to draw in place of the return. `success` means `Step_k-success`. The
+            env's metrics also take its place in the panels of tests and of validation.
         adaptation: Whether to add a panel of the latest tests.
         validation: Whether to add a panel of the validation curves.
         by_task: Whether to add, for each group, the test's return against the task's value.
+        vary: Entries of the task. Each gets a panel of the latest tests that varied it, and there
+            are then no training curves.
         smooth: Each point of a training curve is the mean of up to this many iterations.
         log_x: Whether the training curves have a logarithmic x axis.
         labels: The groups' names, in order or each as `NAME=TEXT`.
         title: In place of the env's name.
-        xlabel: That of the training curves.
+        xlabel: That of the training curves, or of the varied entry.
         ylabel: Likewise.
     """
-    if out.suffix.lower() not in (".png", ".svg", ".pdf"):
+    if out and Path(out).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{out}: a plot's name ends in .png, .svg or .pdf")
+    columns, vary = ([each] if isinstance(each, str) else list(each) for each in (columns, vary))
+    if valued := [name for name in vary if "=" in name]:
+        raise UserError(f"{valued[0]}: give the values to `test` or `report`, and plot the name")
     if strangers := [name for name in x.split(",") if name not in AXES]:
         raise unknown("x axis", strangers[0], AXES)
     xs = dict(AXES[name] for name in x.split(","))
-    logs, (first_x, *_) = _loaded(places, list(xs), columns), xs
+    if not (logs := [log for log in find_logs(as_paths(folders)) if log.names]):
+        raise UserError("these runs have not logged a training iteration yet")
+    for log in logs:
+        log.load(list(xs))
+    tested = _tested_columns(logs, vary or [""]) if adaptation or by_task or vary else set()
+    validated = _validated_columns(logs) if validation else set()
+    curves = [] if vary else _loaded(logs, list(xs), columns, tested | validated)
+    if vary and (strangers := [name for name in columns if tested and name not in tested]):
+        raise unknown("column", strangers[0], tested, 3)
+    scores = [name for name in columns if name in tested] or ["return"]
+    checks = ([name for name in columns if name in validated] or ["return"]) * validation
     envs = defaultdict(list)
     for log in logs:
         envs[plots.env_title(log.settings)].append(log)
@@ -91,43 +114,65 @@ def plot_runs(
     names = renamed(list({name: None for groups in rows.values() for name in groups}), labels)
     colours = dict(zip(names, _colours(len(names)), strict=True))
     most = max(map(len, rows.values()))
-    width = max(len(columns), 1) * len(xs) + adaptation + validation + by_task * most
-    figure = Figure(figsize=(5 * width, (3.6 + 0.15 * most) * len(rows)), layout="constrained")
+    width = len(curves) * len(xs) + len(checks) + (adaptation + len(vary)) * len(scores)
+    width += by_task * most
+    first_x = next(iter(xs))
+    size = 5 * width, (3.6 + 0.15 * most) * len(rows)
+    figure = figures.Shown(figsize=size, layout="constrained")
     grid = figure.subplots(len(rows), width, squeeze=False)
     for (env, members), cells in zip(rows.items(), grid, strict=True):
         groups = [_Group(names[name], colours[name], each) for name, each in members.items()]
         row = _Row(groups, list(cells), env if title is None else title, first_x)
-        for column, key in itertools.product(columns or ["AverageReturn"], xs):
+        for column, key in itertools.product(curves, xs):
             axis_names = xlabel or xs[key], ylabel or (column if columns else "Return")
             row.training(key, column, *axis_names, smooth, log_x)
-        if validation:
-            row.validation(xlabel or xs[first_x])
-        if adaptation:
-            row.adaptation()
+        for name, column in itertools.product(vary, scores):
+            row.varied(name, column, xlabel, ylabel)
+        for column in checks:
+            row.validation(xlabel or xs[first_x], column)
+        for column in scores * adaptation:
+            row.adaptation(column)
         if by_task:
             row.by_task()
         row.finish()
-    figures.save(figure, out)
+    if out:
+        figures.save(figure, Path(out))
     return figure
 
 
-def _loaded(places: Sequence[Path], xs: list[str], columns: Sequence[str]) -> list[RunLog]:
-    if not (logs := [log for log in find_logs(places) if log.names]):
-        raise UserError("these runs have not logged a training iteration yet")
-    if missing := [
-        name for name in (*xs, *columns) if not any(log.column_names(name) for log in logs)
-    ]:
-        raise unknown("column", missing[0], {name for log in logs for name in log.names})
-    if not columns and not any(log.column_names("AverageReturn") for log in logs):
+def _tested_columns(logs: list[RunLog], entries: Sequence[str]) -> set[str]:
+    tests = filter(None, (log.test(name) for log in logs for name in entries))
+    return {name for test in tests for name in (*OURS, *test.metrics)}
+
+
+def _validated_columns(logs: list[RunLog]) -> set[str]:
+    paths = [path for log in logs if (path := log.folder / "validation.csv").is_file()]
+    return {name for path in paths for name in next(csv_rows(path), {})}
+
+
+def _loaded(logs: list[RunLog], xs: list[str], columns: list[str], others: set[str]) -> list[str]:
+    """Reads the training curves, and names them. A column among `others` need not have one."""
+
+    def logged(name: str) -> bool:
+        return any(log.column_names(name) for log in logs)
+
+    curves = [name for name in columns if logged(name) or name not in others]
+    if missing := [name for name in (*xs, *curves) if not logged(name)]:
+        known = {re.sub(r"^Step_\d+-", "", name) for log in logs for name in log.names}
+        raise unknown("column", missing[0], known | others, 3)
+    if not columns and not logged("AverageReturn"):
         raise UserError("these logs have no column of returns: name one with --column")
+    curves = curves if columns else ["AverageReturn"]
     for log in logs:
-        log.load(
-            [*xs, *(key for name in columns or ["AverageReturn"] for key in log.column_names(name))]
-        )
-    for x, name in itertools.product(xs, columns or ["AverageReturn"]):
+        log.load([*xs, *(key for name in curves for key in log.column_names(name))])
+    for x, name in itertools.product(xs, curves):
         if not any(log.curve(x, key) for log in logs for key in log.column_names(name)):
             raise UserError(f"no row of these logs has a number for both {x} and {name}")
-    return logs
+    return curves
+
+
+def _heading(column: str) -> str:
+    return "Return" if column == "return" else column
 
 
 def _colours(count: int) -> list[Any]:
@@ -187,17 +232,18 @@ class _Row:
             before = [curves[0] for curves in steps if len(curves) > 1]
             self._aside(axes, group, before, "before adaptation", BEFORE)
 
-    def validation(self, xlabel: str) -> None:
-        axes = self._panel(xlabel, "Return on validation tasks")
+    def validation(self, xlabel: str, column: str) -> None:
+        axes = self._panel(xlabel, f"{_heading(column)} on validation tasks")
         for group in self.groups:
-            curves = [_validation(log, self.x) for log in group.logs]
+            curves = [_validation(log, self.x, column) for log in group.logs]
             self._draw(axes, group, curves, "validation curve", marker="o", markersize=3)
         if not axes.lines:
             raise UserError(f"no run of {self.title} has been validated: train with eval_every=N")
 
-    def _tests(self) -> list[list[Results | None]]:
+    def _tests(self, vary: str = "", column: str = "return") -> list[list[Results | None]]:
         """Each group's latest tests, which must compare. A method may have keys of its own."""
-        tests = [[log.test() for log in group.logs] for group in self.groups]
+        tests = [[log.test(vary) for log in group.logs] for group in self.groups]
+        tests = [[t if t and column in t.table else None for t in seeds] for seeds in tests]
         _check_alike(self.title, [test for seeds in tests for test in seeds], SAME_FOR_ALL)
         for group, seeds in zip(self.groups, tests, strict=True):
             _check_alike(group.name, seeds, SAME_FOR_SEEDS)
@@ -206,24 +252,48 @@ class _Row:
             self.tested_with = {g.name: k for g, k in zip(self.groups, own, strict=True) if k}
         return tests
 
-    def adaptation(self) -> None:
-        axes = self._panel(plots.STEPS, "Return")
+    def varied(
+        self, name: str, column: str, xlabel: str | None = None, ylabel: str | None = None
+    ) -> None:
+        lines = []
+        for group, found in zip(self.groups, self._tests(name, column), strict=True):
+            for log in (log for log, test in zip(group.logs, found, strict=True) if not test):
+                warnings.warn(f"{log.folder} has no test of {name}, and is left out", stacklevel=1)
+            if tests := [test for test in found if test]:
+                lines.append((group.name + self._keys_of(group), group.colour, tests))
+        if not lines:
+            raise UserError(f"{_UNTESTED.format(self.title)}, with --vary {name}=A,B,C")
+        names = self.title, xlabel or name, ylabel or _heading(column)
+        axes = figures.label(self.free.pop(0), *names)
+        figures.legend_below(axes, draw_varied(axes, lines, column))
+
+    def _latest_varied(self) -> str:
+        return next((test.varied for tests in self._tests() for test in tests if test), "")
+
+    def adaptation(self, column: str) -> None:
+        if name := self._latest_varied():
+            self.varied(name, column)
+            return
+        axes = self._panel(plots.STEPS, _heading(column))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        found = self._tests()
+        found = self._tests(column=column)
         rounds = max((t.returns.shape[1] for tests in found for t in tests if t), default=1)
         for group, tests in zip(self.groups, found, strict=True):
-            own = [test and _by_step(test.returns, rounds) for test in tests]
+            own = [test and _by_step(test.table[column], rounds) for test in tests]
             self._draw(axes, group, own, "test since it was last trained", marker="o")
             wrong = [
-                _by_step(np.column_stack([t.returns[:, 0], t.table["wrong_task_return"][:, 1:]]))
+                _by_step(np.column_stack([t.table[column][:, 0], t.table[WRONG + column][:, 1:]]))
                 for t in tests
-                if t and np.isfinite(t.table.get("wrong_task_return", np.nan)).any()
+                if t and np.isfinite(t.table.get(WRONG + column, np.nan)).any()
             ]
-            self._aside(axes, group, wrong, "adapted to another task", WRONG)
+            self._aside(axes, group, wrong, "adapted to another task", MISLED)
         if not axes.lines:
             raise UserError(_UNTESTED.format(self.title))
 
     def by_task(self) -> None:
+        if name := self._latest_varied():
+            self.varied(name, "return")
+            return
         for group, found in zip(self.groups, self._tests(), strict=True):
             if not (tests := [test for test in found if test]):
                 raise UserError(_UNTESTED.format(group.name))
@@ -233,14 +303,15 @@ class _Row:
             axes = figures.label(self.free.pop(0), f"{self.title}: {group.name}", "", "")
             figures.legend_below(axes, plots.draw_tasks(axes, places, pooled))
 
+    def _keys_of(self, group: _Group) -> str:
+        return f", tested with {keys}" if (keys := self.tested_with.get(group.name)) else ""
+
     def finish(self) -> None:
         entries = []
         for group in self.groups:
             if seeds := self.seeds.get(group.name):
                 name = group.name + (f" ({seeds} seeds)" if seeds > 1 else "")
-                keys = self.tested_with.get(group.name)
-                name += f", tested with {keys}" if keys else ""
-                entries.append((Line2D([], [], color=group.colour), name))
+                entries.append((Line2D([], [], color=group.colour), name + self._keys_of(group)))
         entries += [(Line2D([], [], color="0.3", **s), name) for name, s in self.styles.items()]
         figures.legend_below(self.first, entries)
         for axes in self.free:
@@ -277,11 +348,11 @@ def _by_step(returns: np.ndarray, rounds: int = 1) -> Curve:
     return np.arange(len(means)), means
 
 
-def _validation(log: RunLog, x: str) -> Curve | None:
+def _validation(log: RunLog, x: str, column: str) -> Curve | None:
     if not (path := log.folder / "validation.csv").is_file() or not (axis := log.curve("Itr", x)):
         return None
-    found = read_columns(path, ["iteration", "return"])
-    return finite_curve(np.interp(found["iteration"] - 1, *axis), found["return"])
+    found = read_columns(path, ["iteration", column])
+    return finite_curve(np.interp(found["iteration"] - 1, *axis), found[column])
 
 
 def _smoothed(curve: Curve | None, window: int) -> Curve | None:

@@ -4,7 +4,7 @@ import json
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import numpy as np
 from meta_rl.runs import catalog, config, edits
 from meta_rl.runs.config import LENGTH_KEYS
 from meta_rl.runs.migrations import AS_BEFORE, migrated
-from meta_rl.runs.results import Results
+from meta_rl.runs.results import Results, stored_settings
 from meta_rl.util.errors import UserError
 from meta_rl.util.formats import csv_rows, number
 from meta_rl.util.keys import Role, Values
@@ -24,6 +24,13 @@ IGNORED = {"folder", "exp_name", *catalog.having(Role.RESUME, Role.OUTPUT)} - LE
 PROBLEM_KEYS = *catalog.having(Role.ENV), "task", "max_path_length"
 MINUTES = "Time, in minutes"  # a column that is worked out when a log is read
 Curve = tuple[np.ndarray, np.ndarray]
+Folders = str | Path | Iterable[str | Path]
+
+
+def as_paths(folders: Folders) -> list[Path]:
+    if not (paths := [folders] if isinstance(folders, str | Path) else list(folders)):
+        raise UserError("name at least one folder")
+    return [Path(path) for path in paths]
 
 
 def read_columns(path: Path, names: Collection[str]) -> dict[str, np.ndarray]:
@@ -55,6 +62,8 @@ class RunLog:
             values = noted["settings"] | {"label": values.get("label")}
         settings = {key: config.plain(value) for key, value in values.items()}
         settings |= {key: None for key, value in AS_BEFORE.items() if settings.get(key) == value}
+        if settings.get("init_from"):  # seeds may each start from their own seed of a sweep
+            settings["init_from"] = re.sub(r"\bseed=\d+", "seed=*", settings["init_from"])
         settings.setdefault("seed", str(path))
         try:
             first = next(csv_rows(path), {}) if path.is_file() else {}
@@ -83,11 +92,14 @@ class RunLog:
     def curve(self, x: str, y: str) -> Curve | None:
         return finite_curve(self.columns.get(x), self.columns.get(y))
 
-    def test(self) -> Results | None:
-        """The latest test, unless the run has been trained since."""
-        if not (self.folder / "test" / "adaptation.csv").is_file():
+    def test(self, vary: str = "") -> Results | None:
+        """The latest test, or the latest that varied that entry, unless it has trained since."""
+        kept = sorted(self.folder.glob("test-[0-9]*"), key=lambda path: -number(path.name[5:]))
+        folders = [self.folder / "test", *(kept if vary else ())]
+        folders = [f for f in folders if not vary or vary in (stored_settings(f).get("vary") or ())]
+        if not (folders and (folders[0] / "adaptation.csv").is_file()):
             return None
-        results = Results.read(self.folder / "test", with_tasks=True)
+        results = Results.read(folders[0], with_tasks=True)
         if not results.settings:  # of the first release, which wrote no trained.json either
             return None if (self.folder / "trained.json").exists() else results
         done = np.nanmax(self.columns.get("Itr", [0]), initial=0) + 1

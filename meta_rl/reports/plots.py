@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from meta_rl.data.tasks import task_numbers
+from meta_rl.reports.varied import plot_varied
 from meta_rl.runs.results import Results
 from meta_rl.runs.settings import Settings
 from meta_rl.util.figures import label, legend_below, new_axes, save
@@ -26,6 +27,9 @@ def env_title(settings: Settings) -> str:
 
 def plot_test(results: Results, title: str, folder: Path) -> None:
     """`adaptation.png`, and `tasks.png` if a task is one or two numbers."""
+    if results.varied:
+        plot_varied(results, title, folder)
+        return
     shown = [name for name in ("return", "success") if name in results.table]
     figure = Figure(figsize=(5.5 * len(shown), 4), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):

@@ -1,14 +1,17 @@
 """The table of `meta-rl report`, as Markdown, LaTeX or CSV."""
 
 import functools
+import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from meta_rl.reports.digits import shown
+import pandas as pd
+
+from meta_rl.util.digits import shown
 from meta_rl.util.errors import unknown
-from meta_rl.util.formats import as_text, csv_text
+from meta_rl.util.formats import as_text
 
 HEADINGS = {
     "steps": "Steps",
@@ -36,78 +39,69 @@ CONDITIONS = {
     "rounds": "Rounds",
     "adaptation_episodes": "Episodes a round",
     "test_keys": "Test's keys",
+    "earlier_steps": "Earlier steps",
     "trained": "Trained",
 }
 
 
-class Estimate(NamedTuple):
-    value: float
-    interval: tuple[float, float] | None
-
-
-class Row(NamedTuple):
-    name: str
-    seeds: int
-    cells: dict[str, Estimate]
-    conditions: Mapping[str, str] = {}  # those that differ within the table
-
-
-def caption(rows: Sequence[Row], iqm: bool, keys: Sequence[str]) -> str:
-    """One line, so that it stays a comment in LaTeX. `keys` are the tests' KEY=VALUE words."""
-    sentences = []
-    if any(row.seeds > 1 for row in rows):
+def caption(table: pd.DataFrame, column: str, iqm: bool, keys: Mapping[str, Any]) -> str:
+    """One line, so that it stays a comment in LaTeX. `keys` are those that the tests had."""
+    sentences = [] if column == "return" else [f"The score is {column}."]
+    if (table["seeds"] > 1).any():
         middle, kind = ("interquartile mean", "Yuen's t") if iqm else ("mean", "Student's t")
         sentences.append(f"Each cell is the {middle} over seeds, with its 95% {kind} interval.")
-    if any(row.seeds == 1 for row in rows):
+    if (table["seeds"] == 1).any():
         sentences.append("A row from one seed has no interval.")
-    if any(row.conditions.get("rounds") == "0" for row in rows):
+    if "rounds" in table and (table["rounds"] == "0").any():
         sentences.append("A row with no rounds of adaptation has one score, Before and After.")
-    if any(map(_diverged, rows)):
+    if (table["diverged"] > 0).any():
         sentences.append(
             "Diverged is the share of the scored episodes whose physics blew up. They lose their "
             "gains, and are charged for the steps that they miss."
         )
     if keys:
-        sentences.append(f"The tests had {', '.join(keys)}.")
+        sentences.append(f"The tests had {', '.join(f'{k}={v}' for k, v in keys.items())}.")
     return " ".join(" ".join(sentences).split())
 
 
-def _shown(key: str, cell: Estimate | None) -> str:
-    if cell is None:
+def _shown(row: Mapping[Any, Any], key: str) -> str:
+    if math.isnan(value := row[key]):
         return ""
     if key == "steps":
-        return f"{cell.value / 1e6:.1f}M" if cell.value >= 1e6 else f"{cell.value:,.0f}"
+        return f"{value / 1e6:.1f}M" if value >= 1e6 else f"{value:,.0f}"
     if key == "minutes":
-        return f"{cell.value:.1f}"
+        return f"{value:.1f}"
     if key == "diverged":
-        return f"{100 * cell.value:.3g}%"
-    return shown(cell.value, 1, cell.interval)
+        return f"{100 * value:.3g}%"
+    ends = row[f"{key}_low"], row[f"{key}_high"]
+    return shown(value, 1, None if math.isnan(ends[0]) else ends)
 
 
-def _diverged(row: Row) -> bool:
-    return "diverged" in row.cells and row.cells["diverged"].value > 0
-
-
-def _lines(rows: Sequence[Row], escaped: Callable[[str], str], minus: str = "-") -> list[list[str]]:
+def _lines(table: pd.DataFrame, escaped: Callable[[str], str], minus: str = "-") -> list[list[str]]:
     """The heading and the rows as text, without the columns that no row has."""
-    keys = [key for key in HEADINGS if any(key in row.cells for row in rows)]
-    keys = [key for key in keys if key != "diverged" or any(map(_diverged, rows))]
-    conditions = [escaped(CONDITIONS.get(key, key)) for key in rows[0].conditions]
-    lines = [["Group", "Seeds", *(HEADINGS[key].replace("-", minus) for key in keys), *conditions]]
-    for row in rows:
-        name, *texts = (escaped(" ".join(t.split())) for t in (row.name, *row.conditions.values()))
-        figures = [_shown(key, row.cells.get(key)).replace("%", escaped("%")) for key in keys]
-        lines.append([name, str(row.seeds), *(f.replace("-", minus) for f in figures), *texts])
+    keys = [key for key in HEADINGS if table[key].notna().any()]
+    keys = [key for key in keys if key != "diverged" or (table[key] > 0).any()]
+    conditions = list(table.columns[list(table.columns).index("diverged") + 1 :])
+    varied = [escaped(table.attrs["varied"])] if "varied" in table else []
+    headings = [HEADINGS[key].replace("-", minus) for key in keys]
+    headings += [escaped(CONDITIONS.get(key, key)) for key in conditions]
+    lines = [["Group", *varied, "Seeds", *headings]]
+    for row in table.to_dict("records"):
+        name, *texts = (escaped(" ".join(row[key].split())) for key in ("group", *conditions))
+        figures = [*(f"{row['varied']:g}" for _ in varied), str(row["seeds"])]
+        figures += [_shown(row, key).replace("%", escaped("%")) for key in keys]
+        lines.append([name, *(figure.replace("-", minus) for figure in figures), *texts])
     return lines
 
 
-def markdown(rows: Sequence[Row], note: str) -> str:
+def markdown(table: pd.DataFrame) -> str:
     # An underscore within a word means nothing to Markdown, and keys are full of them.
     special = r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])"
     escaped = functools.partial(re.sub, special, r"\\\g<0>")
-    heading, *body = _lines(rows, escaped)
+    heading, *body = _lines(table, escaped)
     lines = [heading, ["---"] * len(heading), *body]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(note)}\n"
+    note = escaped(table.attrs["caption"])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{note}\n"
 
 
 _LATEX = str.maketrans(
@@ -118,32 +112,24 @@ _LATEX = str.maketrans(
 )
 
 
-def latex(rows: Sequence[Row], note: str) -> str:
+def latex(table: pd.DataFrame) -> str:
     """A `tabular` that needs no package."""
     heading, *body = (
         " & ".join(line) + r" \\"
-        for line in _lines(rows, lambda text: text.translate(_LATEX), minus="$-$")
+        for line in _lines(table, lambda text: text.translate(_LATEX), minus="$-$")
     )
     begin = rf"\begin{{tabular}}{{l{'r' * heading.count(' & ')}}}"
+    note = table.attrs["caption"]
     lines = [f"% {note}", begin, r"\hline", heading, r"\hline", *body, r"\hline", r"\end{tabular}"]
     return "\n".join(lines) + "\n"
 
 
-def csv(rows: Sequence[Row], note: str) -> str:
+def csv(table: pd.DataFrame) -> str:
     """In full precision, with each interval as the columns `…_low` and `…_high`."""
-    records = []
-    for name, seeds, cells, conditions in rows:
-        record: dict[str, Any] = {"group": as_text(name), "seeds": seeds}
-        for key in HEADINGS:
-            value, interval = cells.get(key, ("", None))
-            record[key] = value
-            if key not in COSTS:
-                record[f"{key}_low"], record[f"{key}_high"] = interval or ("", "")
-        records.append(record | {key: as_text(text) for key, text in conditions.items()})
-    return csv_text(records, list(records[0]))
+    return table.map(as_text).to_csv(index=False, lineterminator="\n")
 
 
-FORMATS: Mapping[str, Callable[[Sequence[Row], str], str]] = {
+FORMATS: Mapping[str, Callable[[pd.DataFrame], str]] = {
     "markdown": markdown,
     "latex": latex,
     "csv": csv,

@@ -9,13 +9,13 @@ from PIL import Image, ImageDraw
 
 from meta_rl.data.tasks import task_name, task_numbers
 from meta_rl.nets.actor import Actor
-from meta_rl.reports.digits import shown
 from meta_rl.reports.playing import Player
 from meta_rl.reports.scenes import Scene, make_scene
 from meta_rl.runs.run import Run
 from meta_rl.runs.testing import Plan, steps_are_episodes
 from meta_rl.scripting.agent import Agent
 from meta_rl.sim.mujoco.models import quiet_mujoco
+from meta_rl.util.digits import shown
 from meta_rl.util.errors import UserError, import_extra
 from meta_rl.util.files import atomic
 from meta_rl.util.seeding import seeded_globals, stream

@@ -11,7 +11,6 @@ from typing import Any
 import mujoco
 
 from meta_rl.data.env_facts import env_name, mujoco_data
-from meta_rl.reports.digits import shown
 from meta_rl.reports.playing import Player
 from meta_rl.reports.scenes import body_of
 from meta_rl.runs.run import Run
@@ -21,6 +20,7 @@ from meta_rl.sim.mujoco.camera import framing
 from meta_rl.sim.mujoco.graphics import has_screen
 from meta_rl.sim.mujoco.models import quiet_mujoco
 from meta_rl.sim.mujoco.physics import MujocoFamily
+from meta_rl.util.digits import shown
 from meta_rl.util.errors import UserError
 
 ENTER, BACKSPACE = 257, 259  # GLFW's codes. The viewer has a use for every letter.

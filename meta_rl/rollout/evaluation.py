@@ -35,7 +35,8 @@ class Score(NamedTuple):
     episodes: Episodes | None  # those that were scored, for the first and the last round
 
 
-WRONG = {name: f"wrong_task_{name}" for name in ("return", "success", "final_success", "diverged")}
+WRONG = "wrong_task_"  # begins the name of each figure of the control
+OURS = "return", "length", "diverged"
 
 
 @serial_kernels()
@@ -85,7 +86,7 @@ def evaluate(
             scores.append(score := Score(own, _by_task(sampler, episodes), sampler.figures, kept))
             if wrong_tasks and k:
                 control = _by_task(sampler, play(method.as_control(misled), tasks, k, scoring=True))
-                score.by_task.update({WRONG[key]: control[key] for key in WRONG if key in control})
+                score.by_task.update({WRONG + key: values for key, values in control.items()})
             if k < steps:
                 rate = rates[min(k, len(rates) - 1)] if rates else None
                 own = method.adapted(own, play(own, tasks, k, scoring=False), rate)
@@ -103,8 +104,8 @@ def batch_shape(method: Adapter, episodes: int) -> tuple[int, int]:
 def _by_task(sampler: MAMLSampler, episodes: Episodes) -> Arrays:
     ours = {"return": episodes.row_sums(episodes.env_rewards), "length": episodes.lengths}
     ours["diverged"] = episodes.endings == Ending.DIVERGED
-    figures = with_users_figures(
-        ours, metrics(sampler.env, episodes), ("task", "step", *WRONG.values())
-    )
+    theirs = metrics(sampler.env, episodes)
+    taken = "task", "step", "varied", *(name for name in theirs if name.startswith(WRONG))
+    figures = with_users_figures(ours, theirs, taken)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a task may have none
         return {k: np.nanmean(v.reshape(len(episodes), -1), 1) for k, v in figures.items()}

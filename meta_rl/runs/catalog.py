@@ -86,6 +86,8 @@ class RunKeys(Keys):
         lookahead: The share of an episode that the discount looks ahead. It sets `discount` and
             `gae_lambda` [to suit the env](reference/configs.md#defaults-that-follow-the-env),
             unless they are given.
+        init_from: A run folder [to start from](reference/run-folders.md#starting-from-another-run):
+            its policy, with its normalisers, and its critic if that fits.
         seed: The seed of every random stream in training.
         test_seed: The seed of the tasks, start states and noise in a test and in validation. Runs
             that share it are scored on the same tasks.
@@ -118,6 +120,7 @@ class RunKeys(Keys):
     algo: Annotated[str, Role.CODE] = "promp"
     method: str | None = None
     lookahead: Positive | None = None
+    init_from: Annotated[str | None, Role.START] = None
     seed: Annotated[Natural, Role.START] = 1
     test_seed: Annotated[Natural, Role.TEST, Role.OUTPUT] = 1
     threads: Annotated[Width | None, Role.RESUME, Role.PLAY] = None

@@ -1,5 +1,6 @@
 """All that stored data of earlier formats needs: its settings, and the paths in its pickles."""
 
+import hashlib
 import importlib
 import json
 import pkgutil
@@ -9,6 +10,7 @@ from importlib.abc import Loader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -63,7 +65,7 @@ def migrated(stored: Values) -> tuple[Values, list[str]]:
         raise UserError(
             f"this run has format {version}, and this meta-rl reads {FORMAT}: upgrade it"
         )
-    if version == FORMAT:
+    if version >= 6:
         return values, []
     if "num_shards" in values:  # each of Ray's workers was a shard, and pieces gave many cores work
         pieces, alone = values.pop("update_pieces", 1), values["num_shards"] == 1
@@ -88,6 +90,17 @@ def migrated(stored: Values) -> tuple[Values, list[str]]:
         values.setdefault("final_rate_share", 1.0)
     values.setdefault("lookahead", None)
     return physics_of_format_3(values)
+
+
+def folder_of_format_6(keys: Values) -> str:
+    """The name that a sweep gave to the run with these keys."""
+
+    def text(value: Any) -> str:
+        return "+".join(map(text, value)) if isinstance(value, list) else str(value)
+
+    name = quote(",".join(f"{key}={text(value)}" for key, value in keys.items()), safe="=,+")
+    digest = hashlib.sha256(name.encode()).hexdigest()[:10]
+    return name if len(name) < 200 else f"{name[:180]}-{digest}"
 
 
 def physics_of_format_3(settings: Values) -> tuple[Values, list[str]]:

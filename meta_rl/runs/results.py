@@ -14,6 +14,7 @@ from meta_rl.data.changes import Change
 from meta_rl.data.episodes import Arrays
 from meta_rl.data.estimates import Estimates
 from meta_rl.data.tasks import as_json, task_name
+from meta_rl.rollout.evaluation import OURS, WRONG
 from meta_rl.runs.config import read_data, read_file
 from meta_rl.scripting.log_folders import new_folder
 from meta_rl.util.errors import UserError
@@ -58,10 +59,29 @@ class Results:
     def returns(self) -> np.ndarray:
         return self.table["return"]
 
+    @property
+    def metrics(self) -> list[str]:
+        """The columns that come from the env."""
+        return [k for k in self.table if k not in (*OURS, "varied") and not k.startswith(WRONG)]
+
+    @property
+    def varied(self) -> str:
+        """The name of the entry that `--vary` held, if any."""
+        return next(iter(self.settings.get("vary") or [""]))
+
+    def by_value(self) -> list[tuple[float, "Results"]]:
+        """With `--vary`, each value and the test at it."""
+        values = self.settings["vary"][self.varied]
+        parts = {key: np.split(cells, len(values)) for key, cells in self.table.items()}
+        return [
+            (value, Results({key: part[k] for key, part in parts.items()}, self.settings))
+            for k, value in enumerate(values)
+        ]
+
     def by_name(self) -> dict[str, Arrays]:
         """The table's rows for each name, if the tasks have names."""
         names: list[Any] = [task_name(task) for task in self.tasks or [None]]
-        if not all(names):
+        if self.varied or not all(names):
             return {}
         rows = {name: np.equal(names, name) for name in dict.fromkeys(names)}
         return {name: {k: v[own] for k, v in self.table.items()} for name, own in rows.items()}

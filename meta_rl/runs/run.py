@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import json
+import time
 import warnings
 from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from meta_rl.data.dataset import Dataset
 from meta_rl.data.env_facts import Env
 from meta_rl.data.files import read_dataset, save_dataset
 from meta_rl.rollout.recording import record
-from meta_rl.runs import config, edits, folders, testing, validation
+from meta_rl.runs import config, edits, folders, testing, validation, warm_start
 from meta_rl.runs.edits import RESUME_KEYS
 from meta_rl.runs.experiment import Experiment
 from meta_rl.runs.results import Results, stored_settings
@@ -24,11 +25,16 @@ from meta_rl.scripting.tester import Tester
 from meta_rl.scripting.trainer import Trainer
 from meta_rl.sim.batches import unfit_for_a_run
 from meta_rl.util import logger
+from meta_rl.util.bars import Bars
 from meta_rl.util.checks import Rates
+from meta_rl.util.digits import shown
 from meta_rl.util.errors import UserError, unknown
 from meta_rl.util.files import locked, write_text
-from meta_rl.util.formats import Row, number, read_csv, read_log
+from meta_rl.util.formats import Row, as_frame, number, read_csv, read_log
 from meta_rl.util.keys import Values
+
+if TYPE_CHECKING:
+    import pandas
 
 RECORDED_EPISODES = 10  # when a run folder is given in place of a dataset
 CHECKPOINTS = {"last": checkpoint.NAME, "best": validation.BEST}
@@ -70,10 +76,14 @@ class Run:
     @classmethod
     def start(cls, experiment: Experiment, out: str | Path | None, name: str = "run") -> "Run":
         check_new(experiment)
+        origin = warm_started(experiment)
         with folders.claimed(out, name, experiment.to_json()) as folder:
             for key, dataset in experiment.datasets.items():  # so that the run outlives its source
                 (folder / f"{key}.npz").unlink(missing_ok=True)
                 save_dataset(dataset, folder / f"{key}.npz")
+            if origin:
+                write_text(folder / warm_start.ORIGIN, json.dumps(origin, indent=2) + "\n")
+                checkpoint.save(folder / checkpoint.NAME, experiment.trainer.state_dict())
         return cls(experiment, folder)
 
     @classmethod
@@ -133,17 +143,34 @@ class Run:
         run.experiment.notices += folders.version_notices(run.folder)
         return run
 
-    def train(self, callback: Callable[[Row], None] | None = None) -> None:
+    def train(self, callback: Callable[[Row], None] | None = None, bar: bool | None = None) -> None:
         """Trains to the end.
 
         Args:
             callback: A function that gets each iteration's row of the log, as a dict, once that
                 iteration is on disk.
+            bar: Whether to show a progress bar. None shows it in a notebook alone.
         """
-        with contextlib.closing(self.iterations()) as rows:
+        trainer, returns = self.trainer, dict[str, float]()
+        began, first_step = time.monotonic(), trainer.n_timesteps
+        with Bars(bar) as bars, contextlib.closing(self.iterations()) as rows:
+            arrow = " → " if bars.console.encoding.startswith("utf") else " -> "
+            bars.show("", trainer.progress, "sampling the first batch")
             for row in rows:
+                returns |= {key: v for key, v in row.items() if key.endswith("-AverageReturn")}
+                speed = (trainer.n_timesteps - first_step) / (time.monotonic() - began)
+                text = arrow.join(shown(value, 1) for value in returns.values()) or "…"
+                text = f"return {text} · {trainer.n_timesteps:,} steps · {speed:,.0f} steps/s"
+                bars.show("", trainer.progress, text)
                 if callback:
                     callback(row)
+
+    def progress(self) -> "pandas.DataFrame":
+        """`progress.csv` as it is now: a row for each iteration, and NaN for an empty cell."""
+        if "csv" not in self.experiment.settings["format_strs"]:
+            raise UserError(f"{self.folder} keeps no progress.csv: its format_strs lack csv")
+        path = self.folder / "progress.csv"
+        return as_frame(read_log(path) if path.exists() else [])
 
     def iterations(self) -> Generator[Row, None, None]:
         """Trains as `train` does, and yields each row of the log to your own loop."""
@@ -239,6 +266,7 @@ class Run:
         tasks: int | Sequence[Any] | None = None,
         split: str = "test",
         task_file: str | Path | None = None,
+        vary: Mapping[str, Sequence[float]] | None = None,
         out: str | Path | None = None,
     ) -> np.ndarray:
         """Each task's mean return after 0, 1, … inner steps: [tasks, steps + 1].
@@ -254,11 +282,13 @@ class Run:
                 file, or else 40.
             split: Which tasks: `train`, `validation` or `test`.
             task_file: A JSON or YAML list of tasks, in place of a split.
+            vary: One entry of the task, with values to hold it at, as in `{"body_mass": [0, 5]}`.
+                The result then has all of the tasks for each value in turn.
             out: The folder for the results, in place of `test`.
         """
         count = tasks if isinstance(tasks, int | np.integer | None) else None
         given = Path(task_file) if task_file else None if count is tasks else list(tasks)  # type: ignore[arg-type]
-        plan = testing.Plan(steps, inner_lr, deterministic, count, split, given)
+        plan = testing.Plan(steps, inner_lr, deterministic, count, split, given, vary=vary)
         results = self.results(plan)
         try:
             results.write(Path(out or self.test_folder))
@@ -309,6 +339,20 @@ def check_new(experiment: Experiment) -> None:
         raise UserError(problem)
     experiment.check_evidence()
     validation.check(experiment)
+
+
+def warm_started(experiment: Experiment) -> Values:
+    """Carries out `init_from`, if it is given. Returns where the weights came from."""
+    if not (given := experiment.settings["init_from"]):
+        return {}
+    if not (source := Run.open(Path(given).expanduser())).trainer.itr:
+        raise UserError(f"init_from: {given} has not been trained yet")
+    origin = warm_start.start_from(experiment, source.experiment, source.folder)
+    said = [f"starting from the policy {'and the critic ' * origin['critic']}of {given}"]
+    idle = sorted(experiment.config.typed & {"init_std", "output_gain"})
+    said += [f"{key} has no effect with init_from" for key in idle]
+    experiment.notices += said
+    return origin
 
 
 def stored_experiment(given: config.Config, folder: Path) -> Experiment:

@@ -81,6 +81,7 @@ def resolve(config: Config, keys: catalog.RunKeys, env: Env) -> Resolved:
     )
     if keys.physics == "fast" and not getattr(env.unwrapped, "fast_physics", False):
         del settings["physics"]
+    settings["init_from"] = located(config, "init_from", keys.init_from)
     env = History(env, keys.history) if keys.history else env
     env = WithTask(env) if keys.observe_task else env
     if reward.wrapper:

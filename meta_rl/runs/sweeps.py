@@ -6,21 +6,24 @@ import hashlib
 import itertools
 import json
 import math
+import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from meta_rl.data import checkpoint
-from meta_rl.rollout.workers.users_files import UsersFiles
-from meta_rl.runs import catalog, config, folders, launchers
+from meta_rl.runs import catalog, config, folders
 from meta_rl.runs.config import LENGTH_KEYS
 from meta_rl.runs.edits import RESUME_KEYS
 from meta_rl.runs.experiment import Experiment
-from meta_rl.runs.run import Run, check_new, find_dataset, stored_experiment
+from meta_rl.runs.launchers import Job, Launcher
+from meta_rl.runs.migrations import folder_of_format_6
+from meta_rl.runs.run import Run, check_new, find_dataset, stored_experiment, warm_started
 from meta_rl.sim.mujoco.models import model_files
-from meta_rl.util.errors import UserError, writing
+from meta_rl.util.bars import Bars
+from meta_rl.util.checks import Count, convert
+from meta_rl.util.errors import UserError
 from meta_rl.util.files import locked, write_text
 from meta_rl.util.formats import Row, read_log, write_csv
 from meta_rl.util.keys import Role, Values
@@ -32,16 +35,26 @@ IDENTITY = {"env", "algo", "method"}  # if one of these differs, it is another s
 TEST_KEYS = set(catalog.having(Role.TEST))
 
 
-def folder_name(keys: Values) -> str:
-    """Safe as one part of a path, whatever the values hold."""
-    name = ",".join(f"{key}={_text(value)}" for key, value in keys.items())
-    name = quote(name, safe="=,+")
-    digest = hashlib.sha256(name.encode()).hexdigest()[:10]
-    return name if len(name) < 200 else f"{name[:180]}-{digest}"
+def folder_name(keys: Values, choices: Mapping[str, Any]) -> str:
+    """Safe as one part of a path. A checksum tells apart the `choices` that read alike."""
+    parts = []
+    for key, value in keys.items():
+        word = _word(value)
+        alike = [other for other in choices.get(key, ()) if _word(other).lower() == word.lower()]
+        parts.append(f"{key}={word}" + f"~{_digest(repr(value))}" * (len(alike) > 1))
+    name = ",".join(parts)
+    return name if len(name.encode()) < 200 else f"{name[:48]}~{_digest(name)}"
 
 
-def _text(value: Any) -> str:
-    return "+".join(map(_text, value)) if isinstance(value, list) else str(value)
+def _word(value: Any) -> str:
+    value = getattr(value, "__name__", value)  # of a class or a function
+    text = "+".join(map(_word, value)) if isinstance(value, list) else str(value)
+    word = re.sub(r"[^\w.+-]+", "-", text)
+    return (word if word == text else word.strip("-"))[:60].rstrip(".")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
 def _as_choices(values: Any) -> Any:
@@ -63,11 +76,19 @@ def _stored_settings(folder: Path) -> Values:
     return _settings(stored_experiment(folders.stored_config(folder, {"device": "cpu"}), folder))
 
 
-def _idle(experiment: Experiment) -> set[str]:
+def idle_in_training(experiment: Experiment) -> set[str]:
     """The keys that this run takes, but whose values leave its training as it is."""
     idle = experiment.idle.keys() & experiment.settings.keys() - {"lookahead"}
     idle |= set() if experiment.trainer.algo.learns_to_adapt else {"inner_lr"}
     return idle | (set() if experiment.settings["eval_every"] else TEST_KEYS)
+
+
+def made(folder: Path, given: config.Config) -> Path:
+    """A run folder that appears whole or not at all, so that a killed command leaves no stub."""
+    if not folder.exists():
+        shutil.rmtree(partial := folder.with_name(".partial"), ignore_errors=True)
+        Run.start(Experiment(given, find_dataset), partial).folder.rename(folder)
+    return folder
 
 
 class Sweep:
@@ -138,7 +159,7 @@ class Sweep:
         experiment = self._experiment(keys, {})
         if (self.out / self._name(keys, _settings(experiment))).exists():
             return keys
-        idle = varied & _idle(experiment)
+        idle = varied & idle_in_training(experiment)
         return {key: value for key, value in keys.items() if key not in idle}
 
     def _check_one_env(self) -> None:
@@ -177,7 +198,9 @@ class Sweep:
             k: v for k, v in keys.items() if k in (*settings, PRESET) and len(self.choices[k]) > 1
         }
         varied.pop("seed", None)
-        return folder_name(config.Config(varied).values | {"seed": settings["seed"]})
+        seed = {"seed": settings["seed"]}
+        former = folder_of_format_6(config.Config(varied).values | seed)
+        return former if (self.out / former).exists() else folder_name(varied | seed, self.choices)
 
     def _note_changes(self, keys: Values) -> None:
         """Finds where a run that has begun differs from what its preset gives today."""
@@ -208,6 +231,7 @@ class Sweep:
             experiment.check_extras()
         else:
             check_new(experiment)
+            warm_started(experiment)
         if self._is_repeat(name, keys, settings):
             return
         self.runs[name] = {key: value for key, value in keys.items() if key in (*settings, PRESET)}
@@ -254,38 +278,37 @@ class Sweep:
         values = self._config({key: keys[key] for key in keys.keys() & {PRESET}}).values
         return sum(1 if values[key] == keys[key] else -1 for key in keys.keys() & values.keys())
 
-    def _prepare(self, name: str) -> tuple[Path, Values]:
-        folder, partial = self.out / name, self.out / ".partial"
-        if not folder.exists():  # it appears whole or not at all, so a killed sweep leaves no stub
-            shutil.rmtree(partial, ignore_errors=True)
-            Run.start(Experiment(self._configs[name], find_dataset), partial).folder.rename(folder)
-        return folder, self.unfinished[name]
+    def _job(self, name: str) -> Job:
+        return Job(made(self.out / name, self._configs[name]), self.unfinished[name])
 
     def run(
-        self, ray: str | None = None, report: Callable[[str, str | None], None] = lambda *_: None
+        self,
+        ray: str | None = None,
+        report: Callable[[str, str | None], None] = lambda *_: None,
+        jobs: int | None = None,
+        bar: bool | None = None,
     ) -> list[Row]:
         """Trains what is unfinished. Returns a row for each run, also written to `sweep.csv`.
 
         Args:
             ray: A Ray cluster's `HOST:PORT`, or `local`. None trains on this machine without Ray.
             report: A function that is called as each run ends, with its name and its error or None.
+            jobs: The most runs at once, which share the cores. None has as many as the cores allow.
+            bar: Whether to show the progress. None shows it in a notebook alone.
         """
+        gpus = any(self._configs[name].values["device"] == "cuda" for name in self.unfinished)
+        at_once, failed = convert("jobs", Count | None, jobs), set()
+        launcher = Launcher(at_once, self.threads, ray, self.models, int(gpus))
         self.out.mkdir(parents=True, exist_ok=True)
-        work, failed = (list(self.unfinished), self._prepare, self.threads), set()
-        if ray and self.unfinished:
-            gpus = any(self._configs[name].values["device"] == "cuda" for name in self.unfinished)
-            outcomes = launchers.on_cluster(*work, ray, UsersFiles.read(self.models), int(gpus))
-        else:
-            outcomes = launchers.on_this_machine(*work)
-        with locked(self.out), contextlib.closing(outcomes):
+        with locked(self.out), Bars(bar) as bars:
             write_text(self.out / RECORD, json.dumps(self._command) + "\n")
-            for name, error in outcomes:
-                if error:
-                    failed.add(name)
-                    path = self.out / name / "log.txt"
-                    with writing(path), path.open("a", encoding="utf-8") as log:
-                        log.write(f"Failed: {error}\n")
-                report(name, error and f"failed: {error.strip().splitlines()[-1]}")
+            heard = launcher.train(map(self._job, self.unfinished), len(self.unfinished), bars)
+            with contextlib.closing(heard):
+                for job in (job for job in heard if job.ended):
+                    name, error = job.folder.name, job.error and f"failed: {job.error}"
+                    failed |= {name} if error else set()
+                    bars.say(f"{name}: {error or 'finished'}")
+                    report(name, error or None)
             rows = [self._row(name, name in failed) for name in self.runs]
             write_csv(self.out / "sweep.csv", rows)
         return rows

@@ -5,14 +5,15 @@ import hashlib
 import itertools
 import json
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import cloudpickle
 import numpy as np
+from pydantic import BeforeValidator
 
 from meta_rl.data.changes import Change
 from meta_rl.data.env_facts import env_name, has_tasks
@@ -28,13 +29,14 @@ from meta_rl.runs import catalog, edits, folders
 from meta_rl.runs.config import read_data
 from meta_rl.runs.experiment import Experiment
 from meta_rl.runs.results import MAX_TASK_BYTES, Results
+from meta_rl.runs.varying import Entry
 from meta_rl.scripting.trainer import Trainer
-from meta_rl.sim.batches import changes_in_episodes, inner_env
+from meta_rl.sim.batches import changes_in_episodes, check_task, inner_env
 from meta_rl.sim.protocol import draw_tasks
 from meta_rl.sim.randomize.randomized import meaning_of_draws
 from meta_rl.sim.shown import TaskReader, entry_names
 from meta_rl.util import logger
-from meta_rl.util.checks import Count, Natural, Rates
+from meta_rl.util.checks import Count, Natural, Rates, Real
 from meta_rl.util.errors import UserError, unknown
 from meta_rl.util.keys import Role, Values, configurable
 from meta_rl.util.runtime import Runtime
@@ -43,12 +45,17 @@ from meta_rl.util.seeding import first_seed, stream
 # Tests of different protocols do not compare. Before 2, each score had noise of its own.
 PROTOCOL = 2
 BLOCK_STEPS = 250_000  # in a batch that a test adapts on
+RANGE_TASKS = 2000
 
 
 def idle_in_a_test(keys: Sequence[str], adapts: bool = True) -> list[str]:
     """Those that could not change a test. The keys of a user's own classes might."""
     useful = catalog.having(Role.ENV, Role.PLAY, Role.TEST, *[Role.ADAPT] * adapts)
     return sorted(set(keys) & catalog.all_keys().keys() - set(useful))
+
+
+def _as_list(values: Any) -> Any:
+    return list(values) if isinstance(values, np.ndarray | range) else values
 
 
 @configurable
@@ -63,6 +70,7 @@ class Plan:
         split: `train`, `validation` or `test`.
         given: Tasks of the user's, or a file of them, in place of a split.
         usual_tasks: The number to draw from a stream.
+        vary: One entry of the task, and the values at which to hold it.
     """
 
     steps: Natural | None = None
@@ -72,12 +80,15 @@ class Plan:
     split: str = "test"
     given: Path | list[Any] | None = None
     usual_tasks: Count = 40
+    vary: Mapping[str, Annotated[Sequence[Real], BeforeValidator(_as_list)]] | None = None
 
     def __post_init__(self) -> None:
         if self.split not in SPLITS:
             raise unknown("split", self.split, SPLITS)
         if self.given is not None and self.split != "test":
             raise UserError("a split and a list of tasks both choose the tasks: give only one")
+        if self.vary is not None and (len(self.vary) != 1 or not all(self.vary.values())):
+            raise UserError("vary one entry at a time, as in body_mass=0,5,10")
 
     def rounds(self, experiment: Experiment, keys: Collection[str]) -> int:
         """The steps to take. A rate, given here or in the test's `keys`, asks for fine-tuning."""
@@ -154,6 +165,7 @@ class Test:
             raise UserError("training's tasks mean nothing under these rules: choose another split")
         with self.runtime.active("test", "tasks"):
             self.tasks = self._tasks()
+            self.varied = self._varied()
 
     @cached_property
     def _reads_training_tasks(self) -> bool:
@@ -187,6 +199,28 @@ class Test:
         if finite:
             return [finite[k % len(finite)] for k in range(count)]
         return source.first(plan.split, count)
+
+    def _varied(self) -> list[tuple[float, list[Any]]]:
+        """With `vary`, each value and the tasks that have it."""
+        found = []
+        for name, values in (self.plan.vary or {}).items():
+            if not has_tasks(self.trainer.env):
+                raise UserError(f"{env_name(self.trainer.env)} has no tasks to vary")
+            if (count := len(values) * len(self.tasks)) > MAX_EPISODES:
+                raise UserError(f"{count:,} tasks are too many: the limit is {MAX_EPISODES:,}")
+            entry = Entry(name, self.tasks[0])
+            found += [(v, [entry.held(task, v) for task in self.tasks]) for v in values]
+        for _, tasks in found:
+            for task in tasks:
+                check_task(self.trainer.env, task)
+        return found
+
+    def _trained_range(self) -> list[float] | None:
+        """That of the varied entry, among training's first tasks."""
+        if not self._reads_training_tasks:
+            return None
+        tasks = list(itertools.islice(training_tasks(self.as_trained()), RANGE_TASKS))
+        return Entry(next(iter(self.plan.vary or ())), tasks[0]).range(tasks)
 
     @property
     def path_length(self) -> int:
@@ -260,12 +294,33 @@ class Test:
         wrong, seen = None, None
         with self.trainer.runtime.active("test", "tasks"):
             if self.has_tasks:
-                seen = self._count_seen()
+                seen = None if self.varied else self._count_seen()
                 wrong = others(self.tasks, self._spare_tasks()) if self.steps else None
+        settings = settings | {"tasks_in_training": seen, "task_set": _tasks_checksum(self.tasks)}
+        if self.varied:
+            return self._run_varied(settings, wrong)
+        table, known = self._table(wrong), self.tasks if has_tasks(self.trainer.env) else None
+        return Results(table, settings, known, self.estimates, self.change)
+
+    def _run_varied(self, settings: Values, wrong: list[Any] | None) -> Results:
+        """Each value's tasks take the same places, and so have the same starts and noise."""
+        tables, test = [], copy.copy(self)
+        for value, tasks in self.varied:
+            test.tasks = tasks
+            table = test._table(wrong)
+            tables.append({"varied": np.full(table["return"].shape, value)} | table)
+        names = [name for name in tables[0] if all(name in table for table in tables)]
+        with self.trainer.runtime.active("test", "tasks"):
+            settings = settings | {"trained_range": self._trained_range()}
+        tasks = [task for _, some in self.varied for task in some]
+        whole = {name: np.vstack([table[name] for table in tables]) for name in names}
+        return Results(whole, settings, tasks)
+
+    def _table(self, wrong: list[Any] | None) -> Arrays:
         scores, _ = self.scores(wrong)
         names = list({name: None for score in scores for name in score})
         if self.steps and self.has_tasks and not wrong:
-            names += [WRONG[name] for name in WRONG if name in names]
+            names += [WRONG + name for name in names]
         empty = np.full(len(self.tasks), np.nan)
         table = {k: np.column_stack([s.get(k, empty) for s in scores]) for k in names}
         at_once = (table["diverged"] > 0) & (table["length"] < 2)
@@ -274,9 +329,7 @@ class Test:
                 f"{env_name(self.trainer.env)} diverges before it pays any reward, so it has no "
                 "score: narrow the ranges of its physics, or shorten its timestep"
             )
-        known = self.tasks if has_tasks(self.trainer.env) else None
-        found = {"tasks_in_training": seen, "task_set": _tasks_checksum(self.tasks)}
-        return Results(table, settings | found, known, self.estimates, self.change)
+        return table
 
     def _count_seen(self) -> int | None:
         """None if training's tasks cannot be drawn again."""
@@ -309,6 +362,7 @@ class Test:
             "task_file": str(plan.given) if isinstance(plan.given, Path) else None,
             "given_tasks": None if plan.given is None else _tasks_checksum(self.tasks),
             "tasks": len(self.tasks),
+            "vary": plan.vary,
             "episodes": self._sampler(1).rollouts_per_meta_task,
             "path_length": self.path_length,
             "steps": self.steps,

@@ -21,7 +21,7 @@ def check(experiment: Experiment) -> None:
     """Refuses a validation that could not be carried out."""
     if experiment.settings["eval_every"]:
         try:
-            _test(experiment)
+            planned(experiment)
         except UserError as error:
             raise UserError(
                 f"this run cannot be validated, since {error}. Change eval_tasks or "
@@ -99,14 +99,19 @@ class Validation:
         return [row | {"return": row.get("return_before", "")} for row in rows]
 
 
-def _test(experiment: Experiment) -> Test:
+def score(experiment: Experiment) -> float:
+    """The mean return on the validation tasks, after adapting."""
+    return float(_scored(experiment)[1]["return"])
+
+
+def planned(experiment: Experiment) -> Test:
     plan = Plan(tasks=experiment.settings["eval_tasks"], split="validation", usual_tasks=20)
     return Test(experiment, plan, lambda: experiment.trainer, {})
 
 
 def _scored(experiment: Experiment) -> tuple[float, Row]:
     """What chooses the best weights, and a row of the curve."""
-    trainer, (scores, _) = experiment.trainer, _test(experiment).scores()
+    trainer, (scores, _) = experiment.trainer, planned(experiment).scores()
     row = {"iteration": trainer.itr, "n_timesteps": trainer.n_timesteps}
     row |= {"return_before": scores[0]["return"].mean()}
     means = {key: values.mean() for key, values in scores[-1].items()}

@@ -1,5 +1,6 @@
 """What every figure shares. They are drawn without pyplot, so no screen is needed."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,14 @@ from meta_rl.util.files import atomic
 
 # Journals want fonts embedded as TrueType, and editors want an SVG's text left as text.
 _FOR_PAPERS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none"}
+
+
+class Shown(Figure):
+    """A notebook shows a plain figure only once pyplot has been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(picture := io.BytesIO(), format="png")
+        return picture.getvalue()
 
 
 def label(axes: Axes, title: str, xlabel: str, ylabel: str) -> Axes:

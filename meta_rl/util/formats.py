@@ -8,11 +8,14 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from meta_rl.util.errors import UserError, import_extra, unknown, writing
 from meta_rl.util.files import write_text
 from meta_rl.util.imports import import_class
+
+if TYPE_CHECKING:
+    import pandas
 
 Row = dict[str, Any]
 
@@ -128,6 +131,16 @@ def number(cell: Any) -> float:
 def read_log(path: Path) -> list[Row]:
     """The whole rows of a log that may still be growing."""
     return [row for row in read_csv(path) if None not in row.values()]
+
+
+def as_frame(rows: list[Row]) -> "pandas.DataFrame":
+    """Rows that were read as text, with a type for each column."""
+    import pandas  # which training never needs
+
+    if not rows:
+        return pandas.DataFrame()
+    text = io.StringIO(csv_text(rows, [key for key in rows[0] if key is not None]))
+    return pandas.read_csv(text)
 
 
 class Csv(Format):

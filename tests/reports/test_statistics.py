@@ -7,9 +7,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from meta_rl.reports import adaptation, curves, plots, study
-from meta_rl.reports.digits import shown
 from meta_rl.rollout.tasks import others
 from meta_rl.runs.results import Results
+from meta_rl.util.digits import shown
 
 TRUTH = 7.0
 

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import helpers
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import DATA, TINY, command
 
+import meta_rl
 from meta_rl import Run
 from meta_rl.reports import tables
 from meta_rl.runs import launchers
@@ -102,17 +104,41 @@ def test_stored_runs_are_tested_anew_on_one_set_of_tasks(capsys):
 
 
 def test_a_users_label_stays_text():
-    row = tables.Row(r"=a_b|50% & $x^2$ \{", 1, {"after": tables.Estimate(-1.5, None)})
-    varied = row._replace(conditions={"env_args": "=a-b & c"})
-    assert r"env\_args \\" in tables.latex([varied], "")
-    assert r"& =a-b \& c \\" in tables.latex([varied], "")
-    assert tables.csv([varied], "").splitlines()[1].endswith(",'=a-b & c")
-    assert r"| =a_b\|50% \& \$x^2\$ \\{ | 1 | -1.50 |" in tables.markdown([row], "")
-    assert tables.markdown([row], "<b>").endswith("\\<b\\>\n")
-    assert "\n" not in tables.caption([row], False, ["label=a\nb"])
-    wanted = r"=a\_b\textbar{}50\% \& \$x\textasciicircum{}2\$ \textbackslash{}\{ & 1 & $-$1.50 \\"
-    assert wanted in tables.latex([row], "")
-    assert tables.csv([row], "").splitlines()[1].startswith("'=a_b")
+    Run.create("point", TINY, "a").train()
+    table = meta_rl.report("a", labels=[r"=a_b|50% & $x^2$ \{"], tasks=2, steps=0)
+    table["before"] = -1.5
+    varied = table.assign(env_args="=a-b & c")
+    assert r"env\_args \\" in tables.latex(varied) and r"& =a-b \& c \\" in tables.latex(varied)
+    assert tables.csv(varied).splitlines()[1].endswith(",'=a-b & c")
+    assert r"| =a_b\|50% \& \$x^2\$ \\{ | 1 | 288 | 0.0 | -1.50 |" in tables.markdown(table)
+    wanted = r"=a\_b\textbar{}50\% \& \$x\textasciicircum{}2\$ \textbackslash{}\{ & 1 & 288 &"
+    assert wanted in tables.latex(table) and "& $-$1.50 &" in tables.latex(table)
+    assert tables.csv(table).splitlines()[1].startswith("'=a_b")
+    table.attrs["caption"] = tables.caption(table, "<b>", False, {"label": "a\nb"})
+    assert "The score is \\<b\\>." in tables.markdown(table) and "\n" not in table.attrs["caption"]
+
+
+@pytest.mark.slow
+def test_a_metric_takes_the_place_of_the_return(capsys):
+    keys = TINY | {"env": "HalfCheetahRandDirecEnv", "inner_lr": 5}
+    for seed in (1, 2):
+        Run.create("point", keys | {"seed": seed}, f"study/{seed}").train()
+    table = meta_rl.report("study", "Distance", tasks=4)
+    tests = [Results.read(Path(f"study/{seed}/test")).table for seed in (1, 2)]
+    cells = {"before": ("Distance", 0), "after": ("Distance", 1)}
+    for cell, (key, step) in (cells | {"wrong_task": ("wrong_task_Distance", 1)}).items():
+        assert table[cell][0] == pytest.approx(np.mean([test[key][:, step] for test in tests]))
+    assert command("report", "study", "--column", "Distance", "--out", "a.csv") == 0
+    pd.testing.assert_frame_equal(pd.read_csv("a.csv"), table)
+    (axes,) = meta_rl.plot("study", columns="length", adaptation=True).axes  # which is not logged
+    assert axes.get_ylabel() == "length" and list(axes.lines[0].get_ydata()) == [6, 6]
+    capsys.readouterr()
+    assert command("report", "study", "--column", "distance") == 2
+    assert command("plot", "study", "--column", "distance") == 2
+    assert capsys.readouterr().err.count("did you mean 'Distance'") == 2
+    assert command("test", "study/1", "--tasks", 4) == 0
+    row = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("Distance"))
+    assert float(row.split()[1]) == pytest.approx(tests[0]["Distance"][:, 0].mean(), rel=0.05)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -35,10 +36,34 @@ def test_commas_separate_choices_and_lists_take_brackets():
 @pytest.mark.slow
 @given(st.lists(st.text() | st.sampled_from(["../..", "a/b", "$HOME", "é" * 300]), unique=True))
 def test_any_value_makes_one_safe_folder_name(values):
-    names = {folder_name({"key": value}) for value in values}
+    names = {folder_name({"key": value}, {"key": values}).lower() for value in values}
     assert len(names) == len(values)
-    assert all(name.startswith("key=") and len(name) < 255 for name in names)
+    assert all(name.startswith("key=") and len(name.encode()) < 255 for name in names)
     assert not set("/\\$ \n") & set("".join(names))
+
+
+def test_folders_have_readable_names_and_those_of_earlier_sweeps_stay(monkeypatch):
+    monkeypatch.setattr(launchers, "on_this_machine", one_by_one)
+    choices = {"env": ["helpers:LineEnv", "MetaPointGoalEnv"], "hidden_sizes": [[3, 2], [4]]}
+    assert next(iter(Sweep("tiny.json", choices, "out").runs)) == (
+        "env=helpers-LineEnv,hidden_sizes=3+2,seed=1"
+    )
+    Sweep("tiny.json", choices, "out").run()
+    former = "env=helpers%3ALineEnv,hidden_sizes=4,seed=1"
+    Path("out/env=helpers-LineEnv,hidden_sizes=4,seed=1").rename(f"out/{former}")
+    assert former in (sweep := Sweep("tiny.json", choices, "out")).runs and not sweep.unfinished
+
+
+@pytest.mark.parametrize(
+    ("words", "shares"), [([], (8, 1)), (["--jobs", 2], (2, 4)), (["threads=3"], (2, 3))]
+)
+def test_the_cores_are_shared_among_the_jobs(words, shares, monkeypatch):
+    monkeypatch.setattr(launchers.joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(
+        launchers, "on_this_machine", launch := mock.Mock(return_value=one_by_one([]))
+    )
+    command("sweep", "point", "seed=1,2,3,4,5,6,7,8,9", *words, "--out", "out")
+    assert launch.call_args.args[1:] == shares
 
 
 def test_a_key_goes_to_the_runs_that_use_it():

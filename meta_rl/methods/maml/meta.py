@@ -20,7 +20,7 @@ from meta_rl.learn.processors import MAMLSampleProcessor
 from meta_rl.learn.stage import Stage
 from meta_rl.methods.gradient import WithAdam, WithLineSearch, WithTaskSteps
 from meta_rl.methods.maml.outer_critic import TaskCritic, WithOuterCritic
-from meta_rl.methods.method import Parts, Stopwatch
+from meta_rl.methods.method import Method, Parts, Stopwatch
 from meta_rl.nets.actor import Actor
 from meta_rl.rollout.sampler import MAMLSampler
 from meta_rl.rollout.workers.pool import Workers
@@ -245,6 +245,14 @@ class MAMLAlgo(WithTaskSteps):
         super().load_state_dict(state)
         self.rule.step_sizes = torch.tensor(state["step_sizes"])
         self.move_to(self.meta_params)
+
+    def start_from(self, other: Method) -> bool:
+        """Learned step sizes come too, in proportion to this `inner_lr`."""
+        learns = isinstance(other, MAMLAlgo) and self.trainable_inner_step_size
+        if learns and other.policy.shapes == self.policy.shapes:
+            self.rule.step_sizes = cast(MAMLAlgo, other).rule.at(self.inner_lr).step_sizes
+            self.move_to(self.meta_params)
+        return super().start_from(other)
 
     def follow_edits(self, earlier: Values, of_env: Sequence[str]) -> None:
         """Brings loaded step sizes to this `inner_lr`. Learned ones keep their proportions."""

@@ -173,6 +173,9 @@ class WithOuterCritic(Processor):
     def per_task(self) -> Processor:
         return self.processor
 
+    def start_from(self, other: Processor) -> bool:
+        return isinstance(other, WithOuterCritic) and self.critic.start_from(other.critic)
+
     def state_dict(self) -> dict[str, Any]:
         return self.processor.state_dict() | {"critic": self.critic.state_dict()}
 

@@ -236,6 +236,14 @@ class SAC(RateKeys, Method):
             )
         self.processor.recover(folder)
 
+    def start_from(self, other: Method) -> bool:
+        if not isinstance(other, SAC) or other.q_sizes != self.q_sizes:
+            return False
+        self.critics, self.targets = other.critics, other.targets
+        if self.learn_temperature:
+            self.log_temperature = other.log_temperature
+        return True
+
     def state_dict(self) -> dict[str, Any]:
         tensors = {name: getattr(self, name).numpy() for name in _TENSORS}
         return tensors | {"seed": self.seed, "itr": self.itr, "adam": self.adam.state_dict()}
