@@ -40,6 +40,7 @@ nav:
       - Is adaptation needed?: how-to/needs-adaptation.md
       - Held-out tasks: how-to/held-out.md
       - Compare methods: how-to/compare.md
+      - From a family to a paper: how-to/paper.md
       - Meta-World: how-to/meta-world.md
       - A cluster: how-to/cluster.md
       - A GPU: how-to/gpu.md

@@ -3,6 +3,7 @@
 python benchmarks/single_task.py store RUN NAME   # score a run -> data/single-task/NAME/
 python benchmarks/single_task.py report           # docs/images/single-task.png
 python benchmarks/single_task.py speed            # ppo-cheetah beside Stable-Baselines3
+python benchmarks/single_task.py race WHO SEED    # the time to a return of 3,000
 python benchmarks/single_task.py their-sac        # its SAC
 """
 
@@ -10,6 +11,7 @@ import json
 import tempfile
 import time
 from pathlib import Path
+from typing import Literal
 
 import gymnasium
 import numpy as np
@@ -105,6 +107,53 @@ def speed(repeats: int = 3):
     print("ours  SB3  SB3 with 8 envs  ratios")
     for row in [*rows, np.median(rows, 0)]:
         print(*(f"{value:6.0f}" for value in row), f"{row[0] / row[1]:.1f} {row[0] / row[2]:.1f}")
+
+
+def our_returns(seed):
+    """Yields the env steps so far, and the mean training return of the latest episodes."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = meta_rl.Run.create("ppo-cheetah", {"seed": seed, "threads": 1}, folder)
+        for row in run.iterations():
+            yield row["n_timesteps"], row.get("Step_0-AverageReturn", -np.inf)
+
+
+def their_returns(seed, tuned):
+    """With the cheetah's settings from the RL Baselines3 Zoo, or else with those of our preset."""
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    torch.set_num_threads(1)
+    if tuned:
+        copies, network = 1, {"log_std_init": -2, "ortho_init": False, "net_arch": [256, 256]}
+        network["activation_fn"] = torch.nn.ReLU
+        keys = {"n_steps": 512, "batch_size": 64, "n_epochs": 20, "learning_rate": 2.0633e-5}
+        keys |= {"gae_lambda": 0.92, "clip_range": 0.1, "ent_coef": 4.01762e-4}
+        keys |= {"max_grad_norm": 0.8, "vf_coef": 0.58096}
+    else:
+        copies, network = 16, {"log_std_init": np.log(0.6)}
+        keys = {"n_steps": 256, "batch_size": 256, "n_epochs": 10, "gae_lambda": 0.95}
+        keys["learning_rate"] = lambda _: 5e-4 * 0.18 ** (model.num_timesteps / 1e6)
+    env = VecNormalize(make_vec_env("HalfCheetah-v5", copies, seed), gamma=0.98)
+    keys |= {"gamma": 0.98, "policy_kwargs": network, "seed": seed, "stats_window_size": 16}
+    model = PPO("MlpPolicy", env, device="cpu", **keys)
+    while model.num_timesteps < 1e6:
+        model.learn(4096, reset_num_timesteps=False)
+        yield model.num_timesteps, np.mean([each["r"] for each in model.ep_info_buffer] or -np.inf)
+
+
+@app.command()
+def race(who: Literal["ours", "sb3-zoo", "sb3-ours"], seed: int, minutes: float = 15):
+    """On one core, until the last 16 training episodes earn 3,000, or 1M steps or the time end."""
+    curve = our_returns(seed) if who == "ours" else their_returns(seed, who == "sb3-zoo")
+    began, points = time.perf_counter(), []
+    for steps, earned in curve:
+        seconds = time.perf_counter() - began
+        points += [(seconds, steps, earned)] if earned > -np.inf else []
+        if earned >= 3000 or seconds > 60 * minutes:
+            break
+    print(who, seed, "{:.0f} s, {:,} steps: {:.0f}".format(*points[-1]))
 
 
 @app.command()

@@ -26,17 +26,23 @@ PRESETS: Presets = {
     },
     "cavia": {
         "base": "promp",
-        "max_steps": 1_200_000,
-        "rollouts_per_meta_task": 8,
+        "max_steps": 390_000,
+        "rollouts_per_meta_task": 3,
+        "test_episodes": 8,
         "context_size": 4,
+        "conditioning": "multiply",
         "adapt_params": ["context"],
         "normalize_inner_gradient": True,
-        "inner_lr": 2,
-        "num_ppo_steps": 4,
+        "inner_lr": 1.1,
+        "init_std": 0.75,
+        "lookahead": 0.2,
+        "gae_lambda": 0.92,
+        "clip_eps": 0.19,
         "critic_epochs": 2,
-        "critic_minibatches": 3,
-        "learning_rate": 3e-3,
-        "final_rate_share": 0.57,
+        "critic_minibatches": 4,
+        "critic_learning_rate": 4e-3,
+        "learning_rate": 3.5e-3,
+        "final_rate_share": 0.5,
     },
     # One policy for all tasks. Each episode has a task of its own.
     "blind": {
@@ -58,13 +64,20 @@ PRESETS: Presets = {
     "oracle": {"base": "blind", "observe_task": True, "conditioning": "multiply"},
 }
 
-# `cavia` with more computing for each sample.
+# CAVIA with more samples and more computing for each step, for the harder bodies.
 LARGER = {
-    "base": "cavia",
+    "base": "promp",
+    "max_steps": 1_200_000,
+    "rollouts_per_meta_task": 8,
+    "context_size": 4,
+    "adapt_params": ["context"],
+    "normalize_inner_gradient": True,
+    "inner_lr": 2,
     "hidden_sizes": [96, 96],
     "num_ppo_steps": 5,
     "critic_epochs": 4,
-    "critic_minibatches": 4,
+    "learning_rate": 3e-3,
+    "final_rate_share": 0.57,
 }
 # The next few rewards tell the inner step which task this is, and the outer step looks far ahead.
 TWO_VIEWS = LARGER | {

@@ -46,18 +46,19 @@ def shrunk(words):
     small |= {"steps_per_env": 16} if re.match("train (ppo|gail)", text) else {}
     if "dog.yaml" in words:  # whose motors fail late in an episode
         small |= {"max_path_length": 301, "steps_per_env": 8}
-    sizes = {"train": small, "sweep": small, "offline": OFFLINE}.get(command, {})
+    sizes = {"train": small, "sweep": small, "tune": small, "offline": OFFLINE}.get(command, {})
     keys = {key: value for key, value in sizes.items() if key != "env"}
     words = [word for word in words if word.partition("=")[0] not in [*keys, "max_steps"]]
     for pattern, replacement in {
         r"^n_itr=\d+": "n_itr=3",
-        r"^seed=1,2,.*": "seed=1,2",
+        r"^(seed=\d,\d),.*": r"\1",
         r"^(ray_workers|worker_threads)=[1-9]\d*": r"\1=1",
         r"[^=]+:6379$": "local",
         r"^device=cuda": "device=cpu",
     }.items():
         words = [re.sub(pattern, replacement, word) for word in words]
-    options = {"video": ["--size", "64"], "report": ["--tasks", "2"]}.get(command, [])
+    options = {"video": ["--size", "64"], "report": ["--tasks", "2"]}
+    options = (options | {"tune": ["--trials", "2", "seed=1"]}).get(command, [])
     return [*words, *(f"{key}={value}" for key, value in keys.items()), *options]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from meta_rl.data.spaces import Space
 from meta_rl.nets.actor import Acted, Actor, Form, TimeStep
+from meta_rl.nets.conditioning import MultipliedMLP
 from meta_rl.nets.heads import GaussianMLPPolicy
 from meta_rl.nets.network import IN_NUMPY, MLP, unflatten
 from meta_rl.nets.policy import Policy
@@ -52,9 +53,9 @@ class QuickActor(Actor):
     def suits(policy: Policy) -> bool:
         return (
             type(policy) is GaussianMLPPolicy
-            and type(network := policy.network) is MLP
-            and network.hidden in IN_NUMPY
-            and network.output is None
+            and type(policy.network) in (MLP, MultipliedMLP)
+            and policy.hidden_nonlinearity in IN_NUMPY
+            and policy.output_nonlinearity is None
             and not policy.state_dependent_std
             and not vars(policy).keys() & {"act", "distribution", "head", "normalized"}
             and get_device() == "cpu"

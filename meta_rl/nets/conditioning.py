@@ -46,9 +46,21 @@ class MultipliedMLP:
 
     def __call__(self, params: Tensor, x: Tensor) -> Tensor:
         """params [tasks or 1, size], x [tasks, n, inputs] -> [tasks, n, outputs]"""
+        if self.output is None and self.mlp.suits_numpy(params, x):
+            return torch.from_numpy(self.in_numpy(params.numpy(force=True), x.numpy(force=True)))
         z = x[..., -self.z_size :]
         if "projection" in self.shapes:
             params, projection = params.tensor_split([self.mlp.size], -1)
             z = kernels.matmul(z, projection.unflatten(-1, self.shapes["projection"]))
         terms = self.mlp(params, x).unflatten(-1, (self.factors + 1, -1))
         return activate(self.output, combined(terms, z * self.factors**-0.5))
+
+    @np.errstate(all="ignore")  # callers check that their results are finite
+    def in_numpy(self, params: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The same but for rounding, and sooner for a few inputs."""
+        z = x[..., -self.z_size :]
+        if "projection" in self.shapes:
+            projection = params[..., self.mlp.size : self.size]
+            z = z @ projection.reshape(*params.shape[:-1], *self.shapes["projection"])
+        terms = self.mlp.in_numpy(params, x).reshape(*z.shape[:-1], self.factors + 1, -1)
+        return terms[..., 0, :] + ((z * self.factors**-0.5)[..., None] * terms[..., 1:, :]).sum(-2)

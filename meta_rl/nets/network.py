@@ -92,8 +92,7 @@ class MLP:
 
     def __call__(self, params: Tensor, x: Tensor) -> Tensor:
         """params [..., size], x [..., n, inputs] -> [..., n, outputs]"""
-        plain = not torch.is_grad_enabled() and self.hidden in IN_NUMPY and self.output is None
-        if plain and kernels.suits_numpy(x) and kernels.suits_numpy(params):
+        if self.suits_numpy(params, x):
             return torch.from_numpy(self.in_numpy(params.numpy(force=True), x.numpy(force=True)))
         parts = params.split(self._sizes, -1)
         for i in range(0, len(parts), 2):
@@ -101,6 +100,10 @@ class MLP:
             x = kernels.matmul(x, kernel).add_(parts[i + 1].unsqueeze(-2))
             x = activate(self.output if i == len(parts) - 2 else self.hidden, x)
         return x
+
+    def suits_numpy(self, params: Tensor, x: Tensor) -> bool:
+        plain = not torch.is_grad_enabled() and self.hidden in IN_NUMPY and self.output is None
+        return plain and kernels.suits_numpy(x) and kernels.suits_numpy(params)
 
     @np.errstate(all="ignore")  # callers check that their results are finite
     def in_numpy(self, params: np.ndarray, x: np.ndarray) -> np.ndarray:

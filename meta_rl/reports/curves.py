@@ -46,7 +46,7 @@ AXES = {
 }
 MAX_POINTS = 1000  # a longer curve is averaged down to this many
 SAME_FOR_ALL = ["protocol", "test_seed", "checkpoint", "split", "given_tasks", "tasks"]
-SAME_FOR_ALL += ["deterministic", "vary"]
+SAME_FOR_ALL += ["deterministic", "vary", "units"]
 SAME_FOR_SEEDS = "changed", "inner_lr"
 MISLED = {"linestyle": ":", "linewidth": 1.2}
 
@@ -100,6 +100,9 @@ def plot(
         raise UserError("these runs have not logged a training iteration yet")
     for log in logs:
         log.load(list(xs))
+    known = {name for log in logs for name in log.varied()} if vary else set()
+    if known and (strangers := [name for name in vary if name not in known]):
+        raise unknown("varied entry", strangers[0], known)
     tested = _tested_columns(logs, vary or [""]) if adaptation or by_task or vary else set()
     validated = _validated_columns(logs) if validation else set()
     curves = [] if vary else _loaded(logs, list(xs), columns, tested | validated)
@@ -259,6 +262,7 @@ class _Row:
         for group, found in zip(self.groups, self._tests(name, column), strict=True):
             for log in (log for log, test in zip(group.logs, found, strict=True) if not test):
                 warnings.warn(f"{log.folder} has no test of {name}, and is left out", stacklevel=1)
+            _check_alike(group.name, found, ["steps"])
             if tests := [test for test in found if test]:
                 lines.append((group.name + self._keys_of(group), group.colour, tests))
         if not lines:
@@ -326,6 +330,7 @@ def _check_alike(name: str, tests: list[Results | None], keys: Sequence[str]) ->
         if len({repr(test.settings.get(key)) for test in tests if test}) > 1:
             what = "the release that made them" if key == "protocol" else key
             same = ", with the same test_seed=N" if key == "test_seed" else ""
+            same = ", with the same rules as randomize=" if key == "units" else same
             raise UserError(
                 f"the latest tests of {name} differ in {what}: run `meta-rl test` alike on "
                 f"each{same}"

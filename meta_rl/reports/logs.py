@@ -19,7 +19,8 @@ from meta_rl.util.formats import csv_rows, number
 from meta_rl.util.keys import Role, Values
 
 # What says how a run was carried out, not what it learns.
-IGNORED = {"folder", "exp_name", *catalog.having(Role.RESUME, Role.OUTPUT)} - LENGTH_KEYS
+IGNORED = {*catalog.having(Role.RESUME, Role.OUTPUT)} - LENGTH_KEYS
+IGNORED |= {"folder", "init_folder", "exp_name"}
 # What makes the problem, whatever the method. Returns do not compare if one of these differs.
 PROBLEM_KEYS = *catalog.having(Role.ENV), "task", "max_path_length"
 MINUTES = "Time, in minutes"  # a column that is worked out when a log is read
@@ -63,6 +64,7 @@ class RunLog:
         settings = {key: config.plain(value) for key, value in values.items()}
         settings |= {key: None for key, value in AS_BEFORE.items() if settings.get(key) == value}
         if settings.get("init_from"):  # seeds may each start from their own seed of a sweep
+            settings["init_folder"] = settings["init_from"]
             settings["init_from"] = re.sub(r"\bseed=\d+", "seed=*", settings["init_from"])
         settings.setdefault("seed", str(path))
         try:
@@ -91,6 +93,11 @@ class RunLog:
 
     def curve(self, x: str, y: str) -> Curve | None:
         return finite_curve(self.columns.get(x), self.columns.get(y))
+
+    def varied(self) -> set[str]:
+        """The entries that any of its tests has varied."""
+        kept = map(stored_settings, self.folder.glob("test*/"))
+        return {name for settings in kept for name in settings.get("vary") or ()}
 
     def test(self, vary: str = "") -> Results | None:
         """The latest test, or the latest that varied that entry, unless it has trained since."""
@@ -166,6 +173,7 @@ def grouped(
 
 def renamed(names: Collection[str], labels: Sequence[str]) -> dict[str, str]:
     """The user's text for each group's name: in order, or each as `NAME=TEXT`."""
+    labels = [labels] if isinstance(labels, str) else labels
     texts, longest_first = {}, sorted(names, key=len, reverse=True)
     for label in labels:
         if name := next((name for name in longest_first if label.startswith(f"{name}=")), None):

@@ -135,12 +135,13 @@ class Study:
         entries = self._entries([log for members in groups.values() for log in members])
         any_size = not self.plan.tasks and _tested_alike(entries)
         name_of = {log.folder: name for name, members in groups.items() for log in members}
+        for entry in entries if self.column not in OURS else ():
+            if not (entry.log.column_names(self.column) or entry.stored(any_size)):
+                self._check_column(entry, entry.run.results(Plan(steps=0, tasks=1)))
         records = []
         for entry in entries:
             results = entry.stored(any_size, self.column) or self._tested(entry)
-            if self.column not in results.table:
-                known = [*OURS, *results.metrics]
-                raise unknown(f"column of a test of {entry.log.folder}:", self.column, known, 3)
+            self._check_column(entry, results)
             tuned = results.settings["steps"] and not entry.run.trainer.algo.learns_to_adapt
             name = names[name_of[entry.log.folder]] + ", fine-tuned" * bool(tuned)
             shared = {"group": name, "task_set": results.settings["task_set"]}
@@ -153,6 +154,10 @@ class Study:
             return table.drop(columns="varied")
         table.attrs["varied"] = next(iter(self.plan.vary))
         return table
+
+    def _check_column(self, entry: _Entry, results: Results) -> None:
+        if self.column not in (known := [*OURS, *results.metrics]):
+            raise unknown(f"column of a test of {entry.log.folder}:", self.column, known, 3)
 
     def _entries(self, logs: list[RunLog]) -> list[_Entry]:
         """Those of the runs that have been trained, all with one `test_seed`."""
@@ -228,7 +233,6 @@ def _conditions(entry: _Entry, results: Results) -> dict[str, str]:
     each = 1 if entry.run.trainer.algo.remembers else test["episodes"]
     found["adaptation_episodes"] = (settings["adaptation_episodes"] or each) * bool(test["steps"])
     found["test_keys"] = {key: v for key, v in test["changed"].items() if key not in found}
-    found["earlier_steps"] = earlier_steps(entry.log.folder)
     found["trained"] = f"{int(100 * _progress(entry))}%"
     return {key: _text(value) for key, value in found.items()}
 
@@ -256,6 +260,7 @@ def _figures(run: Run, results: Results, column: str) -> dict[str, float]:
     trainer, scores = run.trainer, results.table[column]
     last = {key: values[:, -1].mean() for key, values in results.table.items()}
     figures = {"steps": trainer.n_timesteps, "minutes": trainer.elapsed / 60}
+    figures |= {"earlier_steps": earlier_steps(run.folder)}
     figures |= {"before": scores[:, 0].mean(), "after": last[column]}
     figures |= {"wrong_task": last.get(WRONG + column, np.nan)}
     figures |= {"own_minus_wrong": figures["after"] - figures["wrong_task"]}

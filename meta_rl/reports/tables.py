@@ -15,6 +15,7 @@ from meta_rl.util.formats import as_text
 
 HEADINGS = {
     "steps": "Steps",
+    "earlier_steps": "Earlier steps",
     "minutes": "Minutes",
     "before": "Before",
     "after": "After",
@@ -27,7 +28,7 @@ HEADINGS = {
     "final_success": "Success at the end",
     "diverged": "Diverged",
 }
-COSTS = "steps", "minutes", "diverged"  # these get no interval
+COSTS = "steps", "earlier_steps", "minutes", "diverged"  # these get no interval
 # A condition that is not here is a config key, and is headed by its name.
 CONDITIONS = {
     "env": "Env",
@@ -39,7 +40,6 @@ CONDITIONS = {
     "rounds": "Rounds",
     "adaptation_episodes": "Episodes a round",
     "test_keys": "Test's keys",
-    "earlier_steps": "Earlier steps",
     "trained": "Trained",
 }
 
@@ -67,7 +67,7 @@ def caption(table: pd.DataFrame, column: str, iqm: bool, keys: Mapping[str, Any]
 def _shown(row: Mapping[Any, Any], key: str) -> str:
     if math.isnan(value := row[key]):
         return ""
-    if key == "steps":
+    if key in ("steps", "earlier_steps"):
         return f"{value / 1e6:.1f}M" if value >= 1e6 else f"{value:,.0f}"
     if key == "minutes":
         return f"{value:.1f}"
@@ -80,7 +80,7 @@ def _shown(row: Mapping[Any, Any], key: str) -> str:
 def _lines(table: pd.DataFrame, escaped: Callable[[str], str], minus: str = "-") -> list[list[str]]:
     """The heading and the rows as text, without the columns that no row has."""
     keys = [key for key in HEADINGS if table[key].notna().any()]
-    keys = [key for key in keys if key != "diverged" or (table[key] > 0).any()]
+    keys = [key for key in keys if key not in COSTS or (table[key] > 0).any()]
     conditions = list(table.columns[list(table.columns).index("diverged") + 1 :])
     varied = [escaped(table.attrs["varied"])] if "varied" in table else []
     headings = [HEADINGS[key].replace("-", minus) for key in keys]

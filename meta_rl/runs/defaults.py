@@ -31,7 +31,8 @@ def with_defaults(keys: catalog.RunKeys, config: Config, env: Env) -> Values:
     own |= {"privileged_size": size} if (size := privileged_size(env)) else {}
     values = layered(own, given) | {"max_path_length": horizon}
     if share := convert("lookahead", Positive | None, values.get("lookahead")):
-        view = float(min(np.clip(share * horizon, *LONG_VIEWS), 2 * horizon))
+        least = min(LONG_VIEWS[0], share * LONG_VIEWS[1])
+        view = max(float(min(np.clip(share * horizon, least, LONG_VIEWS[1]), 2 * horizon)), 1)
         if "discount" not in values and probe and probe.rewards_come_soon:
             view = SHORT_VIEW
         values.setdefault("discount", round(1 - 1 / view, 4))

@@ -1,6 +1,7 @@
 """What `meta-rl tune` searches: a config, some fixed keys, and ranges for the others."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from meta_rl.runs import catalog, config, validation
 from meta_rl.runs.edits import RESUME_KEYS
 from meta_rl.runs.experiment import Experiment
 from meta_rl.runs.run import check_new, find_dataset, warm_started
-from meta_rl.runs.sweeps import idle_in_training
+from meta_rl.runs.sweeps import check_distinct, idle_in_training
 from meta_rl.util.checks import Natural, convert
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Role, Values
@@ -29,6 +30,7 @@ NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
 RANGE = re.compile(rf"([^=]+)={NUMBER}:{NUMBER}(?::(.*))?")
 # Scores would not compare if a search could change one of these.
 MEASURE = {*catalog.having(Role.ENV, Role.TEST), "max_path_length", "task"}
+MEASURE |= {"trial_episodes", "num_inner_grad_steps"}
 PLACE_KEYS = RESUME_KEYS - config.LENGTH_KEYS  # which say only where a run trains
 
 
@@ -49,6 +51,7 @@ class Space:
         self.seeds = convert("seed", list[Natural], given.pop("seed", [1, 2, 3]))
         if "seed" in ranges or max(self.seeds) >= FIRST_SEED:
             raise UserError(f"seed lists the fresh seeds, below {FIRST_SEED:,}, as in seed=1,2,3")
+        check_distinct(given)
         self.fixed = {key: values[0] for key, values in given.items() if len(values) == 1}
         self.choices = {key: values for key, values in given.items() if len(values) > 1}
         if not self.choices:
@@ -86,12 +89,14 @@ class Space:
         return kind(low, high, log=bool(found[4]))
 
     def rounded(self, draws: Values) -> Values:
-        """To three digits, which is all that a paper would report."""
-        return draws | {
-            key: min(max(float(f"{draws[key]:.3g}"), each.low), each.high)
-            for key, each in self.distributions.items()
-            if isinstance(each, FloatDistribution)
-        }
+        """To three digits, of the value or of a range that is narrower than that."""
+        draws = dict(draws)
+        for key, each in self.distributions.items():
+            if isinstance(each, FloatDistribution) and draws[key]:
+                size = min(abs(draws[key]), each.high - each.low)
+                value = round(draws[key], 2 - math.floor(math.log10(size)))
+                draws[key] = min(max(value, each.low), each.high)
+        return draws
 
     def keys(self, draws: Values) -> Values:
         """From Optuna's values, among which a choice is its index."""

@@ -63,6 +63,12 @@ def _as_choices(values: Any) -> Any:
     return values if isinstance(values, Sized) else list(values)
 
 
+def check_distinct(choices: Mapping[str, Any]) -> None:
+    for key, values in choices.items():
+        if len(set(map(repr, values))) < len(values):
+            raise UserError(f"{key} has a choice twice; a list takes brackets, as in [64,64]")
+
+
 def _likeness(a: Values, b: Values) -> int:
     return sum(repr(a[key]) == repr(b.get(key)) for key in a)
 
@@ -116,9 +122,7 @@ class Sweep:
         choices = choices if len(sources) == 1 else {PRESET: list(self.sources)} | choices
         if not 0 < (count := math.prod(map(len, choices.values()))) <= MAX_RUNS:
             raise UserError(f"a sweep has from 1 to {MAX_RUNS:,} runs, not {count:,}")
-        for key, values in choices.items():
-            if len(set(map(repr, values))) < len(values):
-                raise UserError(f"{key} has a choice twice; a list takes brackets, as in [64,64]")
+        check_distinct(choices)
         self.source, self.choices, self.out = source, choices, Path(out)
         self.runs: dict[str, Values] = {}  # each folder's name, and its keys
         self.unfinished: dict[str, Values] = {}  # and the keys to resume it with

@@ -215,6 +215,12 @@ class Test:
                 check_task(self.trainer.env, task)
         return found
 
+    def _units(self) -> str | None:
+        """Equal for two runs if a value of the varied entry does the same in both."""
+        name = next(iter(self.plan.vary or ())).partition("[")[0]
+        draws = meaning_of_draws(inner_env(self.trainer.env))
+        return next((str(meaning) for sizes, meaning in draws if name in sizes), None)
+
     def _trained_range(self) -> list[float] | None:
         """That of the varied entry, among training's first tasks."""
         if not self._reads_training_tasks:
@@ -311,7 +317,7 @@ class Test:
             tables.append({"varied": np.full(table["return"].shape, value)} | table)
         names = [name for name in tables[0] if all(name in table for table in tables)]
         with self.trainer.runtime.active("test", "tasks"):
-            settings = settings | {"trained_range": self._trained_range()}
+            settings = settings | {"trained_range": self._trained_range(), "units": self._units()}
         tasks = [task for _, some in self.varied for task in some]
         whole = {name: np.vstack([table[name] for table in tables]) for name in names}
         return Results(whole, settings, tasks)

@@ -154,8 +154,9 @@ class Search:
             if (trial := self.trials[number]).status != "running":
                 continue
             try:
-                given = self.space.given(trial.keys | {"seed": FIRST_SEED + number})
-                folder = made(self.out / trial.name, given)
+                # Its label keeps a report from pooling the winner with its fresh seeds.
+                own = {"seed": FIRST_SEED + number, "label": trial.name}
+                folder = made(self.out / trial.name, self.space.given(trial.keys | own))
             except UserError as error:  # each value is possible, but not this combination
                 self._end(trial, "failed", bars, str(error))
             else:

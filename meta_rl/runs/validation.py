@@ -100,8 +100,9 @@ class Validation:
 
 
 def score(experiment: Experiment) -> float:
-    """The mean return on the validation tasks, after adapting."""
-    return float(_scored(experiment)[1]["return"])
+    """The mean return after adapting, or that of each episode in a trial of a memory."""
+    episodes = default_steps(experiment) + 1 if steps_are_episodes(experiment) else 1
+    return float(_scored(experiment)[0]) / episodes
 
 
 def planned(experiment: Experiment) -> Test:

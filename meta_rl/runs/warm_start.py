@@ -11,6 +11,9 @@ from meta_rl.data.spaces import choices
 from meta_rl.nets.policy import Policy
 from meta_rl.runs.config import read_file
 from meta_rl.runs.experiment import Experiment
+from meta_rl.sim.batches import inner_env
+from meta_rl.sim.randomize.randomized import meaning_of_draws
+from meta_rl.sim.shown import entry_names
 from meta_rl.util.errors import UserError
 from meta_rl.util.keys import Values, keys_of
 
@@ -18,6 +21,7 @@ ORIGIN = "init_from.json"
 # Beside the policy's own keys, these decide what its weights mean.
 AROUND = "normalize_obs", "normalization_scale", "history", "observe_task"
 FREE = {"init_std", "min_std", "learn_std", "output_gain", "privileged_size", "forgetting"}
+FREE |= {"meta_batch_size", "prior_episodes"}
 CRITIC = "critic/"  # begins the names of a critic that lies among the policy's parameters
 
 
@@ -40,6 +44,8 @@ def start_from(new: Experiment, old: Experiment, folder: Path) -> Values:
     if other := [key for key in keys if now.get(key, usual.get(key)) != then[key]]:
         wanted = " ".join(f"{k}={json.dumps(then[k], separators=(',', ': '))}" for k in other)
         raise UserError(f"init_from: the policy in {folder} needs {wanted}")
+    if now["observe_task"] and _task_inputs(new) != _task_inputs(old):
+        raise UserError(f"init_from: the policy in {folder} was shown other entries of its task")
     _take_weights(ours.policy, theirs.policy, folder)
     return {
         "folder": str(folder),
@@ -59,6 +65,11 @@ def _spaces(experiment: Experiment) -> str:
     policy, space = experiment.trainer.policy, experiment.trainer.env.action_space
     actions = f"size {policy.action_dim}" if isinstance(space, Box) else f"choices {choices(space)}"
     return f"observations of size {policy.obs_dim} and actions of {actions}"
+
+
+def _task_inputs(experiment: Experiment) -> tuple[list[str], list[Any]]:
+    env = inner_env(experiment.trainer.env)
+    return entry_names(env), meaning_of_draws(env)
 
 
 def _is_plain(policy: Policy) -> bool:

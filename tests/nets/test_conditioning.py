@@ -26,6 +26,9 @@ def test_the_outputs_are_a_sum_with_a_term_for_each_number(z_size, tasks):
         z = rows[:, 2:] @ w["projection"] if z_size > 8 else rows[:, 2:]
         expected = first + sum(z[:, [k]] * others[k] for k in range(count)) / count**0.5
         torch.testing.assert_close(found, expected)
+    relu = MultipliedMLP((2 + z_size, 4, 3), z_size, "relu", None)
+    quick = torch.from_numpy(relu.in_numpy(params.numpy(), x.numpy()))
+    torch.testing.assert_close(quick, relu(params, x))
 
 
 ORACLE = {"observe_task": True, "env": "MetaPointGoalEnv"}

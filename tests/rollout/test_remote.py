@@ -12,7 +12,7 @@ import networks  # noqa: F401  (before any worker starts, since only imported fi
 import numpy as np
 import pytest
 import torch
-from helpers import EVERY_KIND, ONE, build, command, timeless, trained, write_manuals_files
+from helpers import EVERY_KIND, ONE, build, command, start, timeless, trained, write_manuals_files
 
 from meta_rl import Run, Sweep, UserError
 from meta_rl.rollout.workers import connection
@@ -225,6 +225,15 @@ def test_a_sweep_sends_a_lost_run_again(address, module):
     assert row["status"] == "finished" and Path("sampling").exists()
     found = Run.open(f"out/{row['run']}").trainer.policy.params
     np.testing.assert_array_equal(found, trained(env="mine:Goal")[0])
+
+
+def test_a_search_starts_a_private_instance_twice():
+    """Once for its trials, and once for the fresh seeds."""
+    words = "tune", "tiny.json", "inner_lr=0.1:1", "seed=1", "--trials", 1, "--out", "out"
+    process = start(*words, "--ray", "local")
+    assert process.wait() == 0, process.stderr.read()
+    (row,), run = read_csv(Path("out/trials.csv")), Run.open("out/trial-000")
+    assert float(row["score"]) == run.test(split="validation", tasks=20)[:, 1].mean()
 
 
 def test_what_ray_starts_imports_no_torch():

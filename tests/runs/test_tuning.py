@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from helpers import command, eventually, one_by_one, start, trained
+from helpers import RL2, command, eventually, one_by_one, start, trained
 
 from meta_rl import Run
 from meta_rl.runs import launchers, validation
+from meta_rl.runs.search_space import Space
 
 pytestmark = pytest.mark.usefixtures("tiny")
 SEARCH = "tune", "tiny.json", "inner_lr=1e-3:10:log", "--out", "out"
@@ -33,12 +34,25 @@ def trials():
         (["threads=1,2"], "no effect on this training"),
         (["algo=ppo", "inner_lr=0.1:1"], "no effect on this training"),
         (["hidden_sizes=3:9"], "list its choices"),
+        (["hidden_sizes=4,4"], "a list takes brackets"),
         (["inner_lr=0.1:1", "seed=1:9"], "lists the fresh seeds"),
     ],
 )
 def test_a_search_is_checked_before_any_work(words, message, capsys):
     assert command("tune", "tiny.json", *words, "--out", "out") == 2
     assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_a_draw_keeps_three_digits_of_its_range():
+    space = Space("tiny.json", ["discount=0.999:0.9999", "inner_lr=1e-5:1:log"])
+    draws = {"discount": 0.99912345, "inner_lr": 1.23456e-4}
+    assert space.rounded(draws) == {"discount": 0.999123, "inner_lr": 1.23e-4}
+
+
+def test_a_memory_is_scored_on_every_episode_of_its_trial():
+    (run := Run.create("tiny.json", RL2, "run")).train()
+    returns = run.test(split="validation", tasks=20)
+    assert validation.score(run.experiment) == pytest.approx(returns.mean())
 
 
 @pytest.mark.slow

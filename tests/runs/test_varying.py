@@ -91,3 +91,11 @@ def test_report_and_plot_overlay_runs():
     names = [text.get_text() for text in axes.get_legend().get_texts()]
     assert names == ["$a (2 seeds)", "_b", "before adaptation", "trained range"]
     assert command("plot", "study", "--vary", "task[1]") == 2
+
+
+def test_a_factor_and_an_amount_share_no_axis():
+    for kind in ("add", "scale"):
+        rules = [{"field": "body_mass", "names": ["torso"], kind: [1, 2]}]
+        run_of(BODY | {"randomize": rules}, f"study/{kind}").test(tasks=1, vary={"body_mass": [1]})
+    with pytest.raises(meta_rl.UserError, match="differ in units"):
+        meta_rl.plot("study", vary="body_mass")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import CAVIA, IDENTIFY, RL2, SAC, TINY, command, one_by_one
+from helpers import CAVIA, IDENTIFY, PEARL, RL2, SAC, TINY, command, one_by_one
 
 import meta_rl
 from meta_rl import Run, Sweep
@@ -23,6 +23,11 @@ def made(folder, *layers, **keys):
     return Run.create("config.json", None, folder)
 
 
+def shown(kind):
+    rules = [{"field": "body_mass", "names": ["torso"], kind: [1, 2]}]
+    return PLAIN | {"env": "Hopper-v5", "randomize": rules, "observe_task": True}
+
+
 def actions(run):
     agent = meta_rl.Agent(run.trainer.policy, run.trainer.env)
     return [agent(seen, 1.0) for seen in np.random.default_rng(0).normal(size=(4, 2))]
@@ -33,13 +38,14 @@ def actions(run):
     [
         (PLAIN, PLAIN, True),
         (PLAIN, PLAIN | {"critic_sizes": [3]}, False),
-        (PLAIN, RL2, False),
+        (PLAIN, RL2 | {"meta_batch_size": 2}, False),
         (PLAIN, IDENTIFY, False),
         (PLAIN, CAVIA | {"conditioning": "multiply"}, False),
         (CAVIA, CAVIA, True),
         (RL2, RL2, True),
         (IDENTIFY, IDENTIFY, True),
         (SAC, SAC, True),
+        (SAC, PEARL | {"env": "MetaPointGoalEnv"}, False),
     ],
 )
 def test_a_new_run_acts_as_the_old_one_and_outlives_it(old, new, critic):
@@ -82,6 +88,7 @@ def test_a_new_context_can_still_be_learned():
         (PLAIN, SAC, "does not fit algo=sac"),
         (RL2, PLAIN, "does not fit algo=ppo"),
         (CAVIA, PLAIN, "needs context_size=3"),
+        (shown("add"), shown("scale"), "was shown other entries"),
         (None, PLAIN, "there is no run folder old"),
     ],
 )
@@ -98,7 +105,7 @@ def test_a_report_shows_the_steps_that_came_before(monkeypatch):
     monkeypatch.setattr(launchers, "on_this_machine", one_by_one)
     (first := made("first")).train()
     (second := made("second", init_from="first")).train()
-    steps = str(first.trainer.n_timesteps + second.trainer.n_timesteps)
+    steps = first.trainer.n_timesteps + second.trainer.n_timesteps
     Sweep("config.json", {"init_from": [None, "second"], "seed": [1, 2]}, "study").run()
     table = meta_rl.report("study", tasks=2)
-    assert list(table["earlier_steps"]) == ["0", steps] and list(table["seeds"]) == [2, 2]
+    assert list(table["earlier_steps"]) == [0, steps] and list(table["seeds"]) == [2, 2]

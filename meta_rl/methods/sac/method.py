@@ -237,7 +237,7 @@ class SAC(RateKeys, Method):
         self.processor.recover(folder)
 
     def start_from(self, other: Method) -> bool:
-        if not isinstance(other, SAC) or other.q_sizes != self.q_sizes:
+        if not isinstance(other, SAC) or other.critics.shape != self.critics.shape:
             return False
         self.critics, self.targets = other.critics, other.targets
         if self.learn_temperature:

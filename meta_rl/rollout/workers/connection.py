@@ -1,6 +1,7 @@
 """Starting or joining Ray. Its defaults reach off the machine, and ours do not."""
 
 import contextlib
+import functools
 import importlib.util
 import logging
 import os
@@ -87,6 +88,12 @@ def connected(address: str, cpus: int) -> Iterator[Any]:
         yield ray
 
 
+@functools.cache
+def _private_home() -> tempfile.TemporaryDirectory[str]:
+    """One for the whole program, since Ray writes its token there only at its first start."""
+    return tempfile.TemporaryDirectory()
+
+
 def _start(stack: contextlib.ExitStack, cpus: int) -> Any:
     if cpus > (most := max(joblib.cpu_count(), 4)):
         raise UserError(
@@ -94,7 +101,7 @@ def _start(stack: contextlib.ExitStack, cpus: int) -> Any:
             "ask for fewer, or give a cluster's address"
         )
     stack.enter_context(_environment(SILENT))
-    with confined(stack.enter_context(tempfile.TemporaryDirectory())) as ray:
+    with confined(_private_home().name) as ray:
         stack.callback(ray.shutdown)
         sizes = {"num_cpus": cpus, "object_store_memory": 2**28}
         ray.init("local", include_dashboard=False, **sizes, **_QUIET)
