@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick drawing lint docs
+.PHONY: demo test quick drawing lint docs results
 
 demo: .venv/.installed
 	@out=data/runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -28,6 +28,10 @@ lint: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/python -m mkdocs build
 	@echo "Open site/index.html, or for its search run: $(BIN)/python -m mkdocs serve"
+
+results: .venv/.dev
+	$(BIN)/python benchmarks/results.py
+	$(BIN)/python -m docs.tools.generate
 
 # Torch goes in first, at the version that the results were measured with. TORCH_ARGS can point
 # pip at a CPU-only index.

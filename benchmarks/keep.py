@@ -13,11 +13,16 @@ import typer
 from meta_rl.util.formats import number, read_csv, write_csv
 
 POINTS = 100
-TEST = ("task", "step", "return", "success", "final_success", "speed_error", "fell")
+TEST = ("task", "step", "varied", "return", "success", "final_success", "speed_error", "fell")
 
 
 def rounded(value):
     return "" if np.isnan(value) else float(f"{value:.7g}")
+
+
+def mean(values):
+    """Of the iterations in which an episode ended."""
+    return np.nanmean(values) if np.isfinite(values).any() else np.nan
 
 
 def keep(run: Path, folder: Path, label: str = ""):
@@ -26,10 +31,10 @@ def keep(run: Path, folder: Path, label: str = ""):
     settings = json.loads((run / "params.json").read_text()) | ({"label": label} if label else {})
     (folder / "params.json").write_text(json.dumps(settings, indent=2) + "\n")
     rows = read_csv(run / "progress.csv")
-    scores = [key for key in rows[0] if key.endswith(("-AverageReturn", "-success"))]
+    scores = [key for key in rows[-1] if key.endswith(("-AverageReturn", "-success"))]
     curve = [
         {key: rounded(number(part[-1][key])) for key in ("Itr", "n_timesteps", "Time")}
-        | {key: rounded(np.mean([number(row[key]) for row in part])) for key in scores}
+        | {key: rounded(mean([number(row[key]) for row in part])) for key in scores}
         for part in np.array_split(rows, min(POINTS, len(rows)))
     ]
     write_csv(folder / "progress.csv", curve)
@@ -41,6 +46,9 @@ def keep(run: Path, folder: Path, label: str = ""):
             for row in read_csv(test / "adaptation.csv")
         ]
         write_csv(folder / test.name / "adaptation.csv", table)
+        noted = json.loads((test / "settings.json").read_text())
+        noted = {key: value for key, value in noted.items() if key not in ("config", "files")}
+        (folder / test.name / "settings.json").write_text(json.dumps(noted) + "\n")
         if (test / "by_name.csv").exists():
             shutil.copy(test / "by_name.csv", folder / test.name)
 

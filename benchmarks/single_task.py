@@ -134,10 +134,11 @@ def their_returns(seed, tuned):
     else:
         copies, network = 16, {"log_std_init": np.log(0.6)}
         keys = {"n_steps": 256, "batch_size": 256, "n_epochs": 10, "gae_lambda": 0.95}
-        keys["learning_rate"] = lambda _: 5e-4 * 0.18 ** (model.num_timesteps / 1e6)
     env = VecNormalize(make_vec_env("HalfCheetah-v5", copies, seed), gamma=0.98)
     keys |= {"gamma": 0.98, "policy_kwargs": network, "seed": seed, "stats_window_size": 16}
     model = PPO("MlpPolicy", env, device="cpu", **keys)
+    if not tuned:
+        model.lr_schedule = lambda _: 5e-4 * 0.18 ** (model.num_timesteps / 1e6)
     while model.num_timesteps < 1e6:
         model.learn(4096, reset_num_timesteps=False)
         yield model.num_timesteps, np.mean([each["r"] for each in model.ep_info_buffer] or -np.inf)

@@ -87,10 +87,11 @@ class Method(ABC):
 
     defaults: ClassVar[Values] = {"n_itr": 1001, "meta_batch_size": 40, "hidden_sizes": (64, 64)}
     defaults |= {"rollouts_per_meta_task": 20}  # all four are those of the ProMP paper
-    # These go on top: on an env without tasks, where the task changes how the env moves, where
-    # the next few rewards are what matters, where a task changes during an episode, and on a body
-    # whose episodes are long.
+    # These go on top: on an env without tasks, on one with them, where the task changes how the env
+    # moves, where the next few rewards are what matters, where a task changes during an episode,
+    # and on a body whose episodes are long.
     one_task: ClassVar[Values] = {}
+    with_tasks: ClassVar[Values] = {}
     hidden_physics: ClassVar[Values] = {}
     quick_rewards: ClassVar[Values] = {}
     with_changes: ClassVar[Values] = {}

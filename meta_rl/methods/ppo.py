@@ -103,6 +103,9 @@ class PPO(WithClipping, SingleTask):
 
     defaults = {"learning_rate": 5e-4, "final_rate_share": 0.18}
     defaults |= {"max_epochs": 10, "num_minibatches": 16}
+    with_tasks = {"hidden_sizes": (96, 96), "hidden_nonlinearity": "relu", "init_std": 0.5}
+    with_tasks |= {"max_epochs": 5, "num_minibatches": 8, "critic_minibatches": 8}
+    with_tasks |= {"learning_rate": 1e-3, "final_rate_share": 0.1}
     long_episodes = LONG_EPISODES | LONG_CRITIC
 
     _: KW_ONLY

@@ -57,8 +57,7 @@ def _of_method(algo: str, given: Values, env: Env, probe: Probe | None, cuts: bo
             settings = {k: v for k, v in settings.items() if k not in own or k in KEPT}
         settings = layered(settings, vars(kind).get("defaults", {}))
     settings |= named
-    if not probe:
-        settings = layered(settings, method.one_task)
+    settings = layered(settings, method.with_tasks if probe else method.one_task)
     if probe and method.hidden_physics.keys() - given.keys() and probe.tasks_change_motion:
         settings = layered(settings, method.hidden_physics)
     if probe and method.quick_rewards.keys() - given.keys() and probe.rewards_come_soon:

@@ -231,9 +231,10 @@ class Trainer:
         parts += [getattr(processor, name, None) for name in ("baseline", "return_baseline")]
         parts += [getattr(self.processor, "baseline", None)]
         homes = {type(part).__module__.partition(".")[0] for part in parts if part is not None}
-        steps = sampler.num_tasks * sampler.rollouts_per_meta_task * sampler.schedule.steps
+        copies = sampler.num_tasks * sampler.rollouts_per_meta_task
+        steps = copies * sampler.schedule.steps
         suits = homes == {"meta_rl"} and self.runtime.device == "cpu" and not users_hook(self.env)
-        usual = default_shards(steps * self.algo.batches) if suits else 1
+        usual = default_shards(steps * self.algo.batches, copies) if suits else 1
         return min(self.num_shards or usual, sampler.num_tasks)
 
     def make_workers(self) -> Workers:

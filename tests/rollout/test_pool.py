@@ -36,8 +36,9 @@ def test_shares_hold_everything_once_and_differ_by_one_at_most(count, parts):
 
 
 def test_the_default_shards_follow_the_batch_and_not_the_machine():
-    sizes = [1, 4999, 5000, 19_999, 20_000, 80_000, 320_000]
-    assert list(map(default_shards, sizes)) == [1, 1, 2, 2, 4, 8, 16]
+    sizes = [1, 3999, 4000, 15_999, 16_000, 64_000, 256_000]
+    assert [default_shards(steps, 1000) for steps in sizes] == [1, 1, 2, 2, 4, 8, 16]
+    assert [default_shards(256_000, copies) for copies in (5, 127, 128, 256)] == [2, 2, 4, 8]
     large = {"meta_batch_size": 40, "rollouts_per_meta_task": 20, "max_path_length": 100}
     assert [build(**large, threads=n).shard_count for n in (1, 64)] == [8, 8]
     assert build(**large | {"meta_batch_size": 3, "rollouts_per_meta_task": 999}).shard_count == 3

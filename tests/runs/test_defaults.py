@@ -65,7 +65,7 @@ class Falls(MetaPointGoalEnv):
         ("blind", {"env": "MetaPointGoalEnv"}, (0.8, 0.9)),
         ("rl2", {"env": "Navigation2DEnv"}, (0.8, 0.9)),
         ("blind", {"env": "HalfCheetahRandDirecEnv"}, (0.98, 0.9)),  # of the point's horizon
-        ("cavia", {"env": "HalfCheetahRandDirecEnv"}, (0.99, 0.96)),
+        ("cavia", {"env": "HalfCheetahRandDirecEnv"}, (0.95, 0.92)),
         ("oracle", {"env": "HopperRandParamsEnv"}, (0.99, 0.95)),
         ("oracle", {"env": "ThrowEnv"}, (0.98, 0.95)),
         ("blind", {"env": Late}, (0.98, 0.9)),
@@ -85,6 +85,12 @@ def test_what_is_decoded_and_encoded_follows_what_the_task_changes():
     for env, decode, motion in ("ThrowEnv", "both", True), ("MetaPointGoalEnv", "rewards", False):
         assert settings("varibad", env=env)["decode"] == decode
         assert settings("pearl", env=env)["encode_motion"] is motion
+
+
+def test_the_blind_baseline_of_a_legged_robot_is_the_ppo_that_walks():
+    blind, walking = settings("blind", env="Go1Env"), settings("ppo", env="Go1Env")
+    other = {key for key in blind if blind[key] != walking[key]}
+    assert other == {"max_steps", "test_episodes", "inner_lr"}
 
 
 def test_ppo_keeps_its_critic_on_a_family():

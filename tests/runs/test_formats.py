@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import DATA, GAIL, command, one_by_one
 
+import meta_rl
 from meta_rl import OfflineRun, Run, UserError, envs, load_policy
 from meta_rl.data import checkpoint
 from meta_rl.methods.maml.meta import MAMLAlgo
@@ -162,6 +163,20 @@ def test_a_stored_sweep_takes_a_new_seed_with_the_settings_that_it_began_with(mo
     assert [len(logs) for logs in grouped(find_logs([Path("old")])).values()] == [3, 3]
     new = json.loads(Path("old/preset=blind,seed=3/params.json").read_text())
     assert (new["discount"], new["learning_rate_decay"]) == (0.99, 0.996)
+
+
+@pytest.mark.slow
+def test_a_search_of_format_7_goes_on_and_its_warm_run_opens(monkeypatch):
+    monkeypatch.setattr(launchers, "on_this_machine", one_by_one)
+    shutil.copytree(DATA / "search-format-7", ".", dirs_exist_ok=True)
+    then = read_csv(Path("search/trials.csv"))
+    words = "tune", "small.yaml", "inner_lr=0.01:1:log", "seed=1", "--trials", 2, "--out", "search"
+    assert command(*words) == 0
+    assert (now := read_csv(Path("search/trials.csv")))[:1] == then and len(now) == 2
+    assert_whole(Run.open("warm").trainer, checkpoint.load(Path("warm/checkpoint.pt")))
+    (axes,) = meta_rl.plot("warm", vary="task").axes
+    assert list(axes.lines[0].get_xdata()) == [0, 3]
+    assert meta_rl.report("warm", tasks=2)["earlier_steps"][0] == 16
 
 
 def test_a_run_of_a_later_format_is_refused():

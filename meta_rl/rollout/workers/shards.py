@@ -19,14 +19,19 @@ from meta_rl.util.stats import Moments, add_up
 
 T = TypeVar("T")
 SHARED_STEPS = 4_000  # a smaller iteration would spend more on a second shard than it saves
+SHARED_COPIES = 32
 
 
-def default_shards(steps: int) -> int:
+def default_shards(steps: int, copies: int) -> int:
     """For an iteration of so many env steps: twice as many shards for four times the steps.
 
     Each shard repeats the Python of every step and gradient, so a few large ones cost least.
+    More than two need enough `copies` of the env in each.
     """
-    return 2 ** math.floor(math.log(steps / SHARED_STEPS, 4) + 1) if steps >= SHARED_STEPS else 1
+    if steps < SHARED_STEPS:
+        return 1
+    most = max(math.log2(copies / SHARED_COPIES), 1)
+    return 2 ** math.floor(min(math.log(steps / SHARED_STEPS, 4) + 1, most))
 
 
 @functools.lru_cache(maxsize=1)  # every minibatch of an epoch asks for the same one

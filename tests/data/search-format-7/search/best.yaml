@@ -1,0 +1,2 @@
+base: "../small.yaml"
+inner_lr: 0.125
