@@ -26,8 +26,8 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 docs: .venv/.dev
-	$(BIN)/python -m mkdocs build
-	@echo "Open site/index.html, or for its search run: $(BIN)/python -m mkdocs serve"
+	$(BIN)/python -m zensical build --clean --strict
+	@echo "Open site/index.html, or for its search run: $(BIN)/python -m zensical serve"
 
 results: .venv/.dev
 	$(BIN)/python benchmarks/results.py

@@ -1,21 +1,33 @@
 site_name: meta-rl
-strict: true
+site_description: Meta-reinforcement learning for robots that find out their hidden physics and adapt
 use_directory_urls: false # so that the pages also open as plain files
 exclude_docs: tools/
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.top, search.highlight]
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
 extra_css: [style.css]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/tools/signatures.py]
+            members: false
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_signature_annotations: true
+            signature_crossrefs: true
+            show_source: false
+            docstring_section_style: list
 
 markdown_extensions:
   - toc: { permalink: true, toc_depth: 3 }
@@ -68,7 +80,6 @@ nav:
       - reference/presets.md
       - reference/configs.md
       - reference/keys.md
-      - reference/api.md
       - reference/families.md
       - reference/envs.md
       - reference/randomize.md
@@ -79,4 +90,14 @@ nav:
       - reference/results.md
       - reference/performance.md
       - reference/architecture.md
+  - Python API:
+      - reference/api/runs.md
+      - reference/api/envs.md
+      - reference/api/families.md
+      - reference/api/methods.md
+      - reference/api/algorithms.md
+      - reference/api/policies.md
+      - reference/api/advantages.md
+      - reference/api/scripts.md
+      - reference/api/data.md
   - Glossary: glossary.md

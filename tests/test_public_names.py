@@ -25,6 +25,13 @@ def test_every_argument_is_named_and_explained(name):
         assert set(parameters) - {"self"} == set(meanings(thing))
 
 
+def test_the_manual_has_every_public_name():
+    pages = "".join(p.read_text("utf-8") for p in PACKAGE.parent.glob("docs/reference/api/*.md"))
+    shown = re.findall(r"(?m)^::: meta_rl\.([\w.]+)", pages) + re.findall(r"(?m)^- `(\w+)`", pages)
+    assert {name.partition(".")[0] for name in shown} == set(meta_rl.__all__)
+    assert {name[5:] for name in shown if name.startswith("envs.")} == set(meta_rl.envs.NAMED)
+
+
 def test_no_shared_code_names_a_method():
     allowed = ["methods/", "runs/catalog.py", "runs/migrations.py", "experiments/"]
     allowed += ["sim/looped/task_styles.py"]  # other libraries' envs

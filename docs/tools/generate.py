@@ -1,13 +1,13 @@
 """Rewrites the generated parts of the manual: `python -m docs.tools.generate`.
 
-Those are the pages of keys and of the API, and whatever stands between `<!-- table: NAME -->` and
+Those are the page of keys, and whatever stands between `<!-- table: NAME -->` and
 `<!-- end -->`. A test keeps them current.
 """
 
 import re
 from pathlib import Path
 
-from docs.tools import api, commands, keys, results
+from docs.tools import commands, keys, results
 
 ROOT = Path(__file__).parents[2]
 MARKED = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -19,10 +19,8 @@ def pages():
     found = {
         path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     }
-    for name, module in {"keys": keys, "api": api}.items():
-        # Links in docstrings start from the top of the manual.
-        text = re.sub(r"\]\((?=[\w/-]+\.md)", "](../", module.page())
-        found[ROOT / "docs" / "reference" / f"{name}.md"] = text
+    # Links in docstrings start from the top of the manual.
+    found[ROOT / "docs/reference/keys.md"] = re.sub(r"\]\((?=[\w/-]+\.md)", "](../", keys.page())
     return {
         path: MARKED.sub(lambda mark: f"{mark[1]}\n{tables[mark[2]]()}\n{mark[3]}", text)
         for path, text in found.items()
