@@ -19,7 +19,6 @@ plugins:
           options:
             extensions: [docs/tools/signatures.py]
             members: false
-            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_root_heading: true
@@ -50,6 +49,7 @@ nav:
       - Your own method: how-to/method.md
       - Your own logger: how-to/logger.md
       - Is adaptation needed?: how-to/needs-adaptation.md
+      - When it does not learn: how-to/not-learning.md
       - Held-out tasks: how-to/held-out.md
       - Compare methods: how-to/compare.md
       - From a family to a paper: how-to/paper.md

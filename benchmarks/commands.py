@@ -1,7 +1,7 @@
 """The wall time of whole commands, start-up included. Those that are compared take turns.
 
-python benchmarks/commands.py jobs            # a sweep of four one-core runs, one or two at a time
-python benchmarks/commands.py demo CHECKOUT   # `train cavia` here, and in another checkout
+python benchmarks/commands.py jobs                # four one-core runs, one or two at a time
+python benchmarks/commands.py demo CHECKOUT OUT   # `train cavia` here, and in another checkout
 """
 
 import subprocess
@@ -39,7 +39,7 @@ def jobs(preset: str = "point", repeats: int = 3):
 
 
 @app.command()
-def demo(checkout: Path, out: Path, seeds: str = "7,8,9"):
+def demo(checkout: Path, out: Path, seeds: str = "13,14,15,16,17,18"):
     """The runs of this checkout are kept in `out`, to be tested."""
     for seed in seeds.split(","):
         with tempfile.TemporaryDirectory() as other:

@@ -2,8 +2,7 @@
 
 python benchmarks/single_task.py store RUN NAME   # score a run -> data/single-task/NAME/
 python benchmarks/single_task.py report           # docs/images/single-task.png
-python benchmarks/single_task.py speed            # ppo-cheetah beside Stable-Baselines3
-python benchmarks/single_task.py race WHO SEED    # the time to a return of 3,000
+python benchmarks/single_task.py race WHO SEED    # to a return of 3,000, beside Stable-Baselines3
 python benchmarks/single_task.py their-sac        # its SAC
 """
 
@@ -82,31 +81,6 @@ def report():
     figure.supxlabel("Million env steps")
     figure.supylabel("Training return")
     figures.save(figure, ROOT / "docs" / "images" / "single-task.png")
-
-
-@app.command()
-def speed(repeats: int = 3):
-    """Steps a second, with updates, logs and checkpoints. It needs stable-baselines3."""
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.env_util import make_vec_env
-
-    def ours():
-        with tempfile.TemporaryDirectory() as folder:
-            run = meta_rl.Run.create("ppo-cheetah", {"max_steps": 40_960}, Path(folder))
-            began = time.perf_counter()
-            run.train()
-            return run.trainer.n_timesteps / (time.perf_counter() - began)
-
-    def theirs(envs, steps):
-        model = PPO("MlpPolicy", make_vec_env("HalfCheetah-v5", envs), device="cpu")
-        began = time.perf_counter()
-        model.learn(steps)
-        return model.num_timesteps / (time.perf_counter() - began)
-
-    rows = [(ours(), theirs(1, 6144), theirs(8, 16_384)) for _ in range(repeats)]
-    print("ours  SB3  SB3 with 8 envs  ratios")
-    for row in [*rows, np.median(rows, 0)]:
-        print(*(f"{value:6.0f}" for value in row), f"{row[0] / row[1]:.1f} {row[0] / row[2]:.1f}")
 
 
 def our_returns(seed):

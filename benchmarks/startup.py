@@ -12,7 +12,7 @@ from meta_rl.cli.commands import main
 from meta_rl.rollout.collector import Collector
 step = Collector.step
 Collector.step = lambda *args: (step(*args), os._exit(0))
-main(sys.argv[1:])
+main()
 """
 
 

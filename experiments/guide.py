@@ -6,7 +6,7 @@
 GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
     "Start here": {
         "point": (0.25, "A point finds a hidden goal by one gradient step (ProMP)"),
-        "cavia": (1.2, "CAVIA, for any family given as env=; by default the cheetah's direction"),
+        "cavia": (0.5, "CAVIA, for any family given as env=; by default the cheetah's direction"),
     },
     "Other methods and baselines, for any family given as env=": {
         "promp": (3, "ProMP: a gradient step on every weight"),

@@ -39,7 +39,7 @@ def stored(name, test="test"):
         Stored.read(int(path.stem[6:]), path, path.with_name(f"test-{path.stem[6:]}.csv"))
         for path in sorted((DATA / "reference" / name).glob("curve-*.csv"))
     ]
-    for folder in sorted(DATA.glob(f"{name}-[0-9]")):
+    for folder in sorted([*DATA.glob(f"{name}-[0-9]"), *DATA.glob(f"{name}-[0-9][0-9]")]):
         seed = json.loads((folder / "params.json").read_text())["seed"]
         found.append(Stored.read(seed, folder / "progress.csv", folder / test / "adaptation.csv"))
     return found
@@ -91,7 +91,8 @@ def identified(title, name):
 
 
 DIRECTION = [
-    *presets("cavia", "promp", "rl2", "varibad"),
+    ("`cavia`", "demo/cavia"),
+    *presets("promp", "rl2", "varibad"),
     ("`blind`", "promp/blind"),
     ("`oracle`", "promp/oracle-relu"),
 ]
@@ -301,7 +302,6 @@ COMPARISONS = {
     "hidden-physics": HIDDEN_PHYSICS,
     "promp-presets": presets("cheetah-dir", "cheetah-dir-best", "hopper-params"),
     "ablations": [(f"`{keys}`", f"cheetah-dir/{name}") for keys, name in ABLATIONS.items()],
-    "cavia-forms": [("`cavia max_steps=4e6`", "cavia/4M"), ("The larger form", "cavia/larger")],
     "cavia-bodies": presets("walker-dir"),
     "rl2-speed": presets("rl2-cheetah-vel"),
     "cheetah-speed": [

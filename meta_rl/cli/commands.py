@@ -22,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+ALONE = {"threads=1", "--help"}  # with one of these, `train` needs no worker
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Overrides = Annotated[
     list[str] | None,
@@ -396,6 +397,10 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):  # redirected output on Windows has no arrows
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    if arguments is None and sys.argv[1:2] == ["train"] and not ALONE & {*sys.argv}:
+        from meta_rl.util.processes import start_spare
+
+        start_spare("meta_rl.runs.run")  # for the first worker, if the run turns out to want one
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: display.notes([str(message)])

@@ -58,8 +58,10 @@ def _training(run: "Run | OfflineRun") -> contextlib.AbstractContextManager[None
 
 def train(run: "Run") -> None:
     """Trains under a progress bar, then says what to do next."""
+    from meta_rl.util.processes import close_spare
+
     with _training(run):
-        run.train(bar=True)
+        run.train(lambda row: close_spare(), bar=True)
     out.print(f"Finished {run.trainer.itr} iterations. The results are in {run.folder}")
     out.print(f"Next: meta-rl test {shlex.quote(str(run.folder))}")
 

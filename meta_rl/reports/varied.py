@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.transforms import ScaledTranslation
 
 from meta_rl.runs.results import Results
 from meta_rl.util import figures
@@ -24,7 +25,7 @@ def draw_varied(
 ) -> Legend:
     """A line for each group: its name, its colour and its seeds' tests. Gives the legend's entries.
 
-    A band is the 95% interval over the seeds, or with one seed over its tasks.
+    A bar is the 95% interval over the seeds, or with one seed over its tasks.
     """
     entries: Legend = []
     for k, (name, colour, tests) in enumerate(groups):
@@ -33,12 +34,19 @@ def draw_varied(
         scores = np.array([[part.table[column] for _, part in seed] for seed in seeds])
         # [seeds or tasks, values, steps]
         scores = scores.mean(2) if len(tests) > 1 else scores[0].swapaxes(0, 1)
-        after, marker = scores[..., -1], MARKERS[k % len(MARKERS)]
-        (line,) = axes.plot(x, after.mean(0), color=colour, marker=marker, markersize=4.5)
-        axes.fill_between(x, *t_interval(after), color=colour, alpha=0.15, linewidth=0)
+        after = scores[..., -1]
+        mean, ends = after.mean(0), np.array(t_interval(after))
+        # Each group is drawn a few points to the side, so that its bars can be told apart.
+        aside = ScaledTranslation((k - (len(groups) - 1) / 2) / 24, 0, axes.figure.dpi_scale_trans)
+        style: dict[str, Any] = {"color": colour, "transform": axes.transData + aside}
+        (line,) = axes.plot(x, mean, marker=MARKERS[k % len(MARKERS)], markersize=4.5, **style)
+        axes.vlines(x, *ends, linewidth=0.8, **style)
         entries.append((line, name + f" ({len(tests)} seeds)" * (len(tests) > 1)))
         if scores.shape[-1] > 1:
-            axes.plot(x, scores[..., 0].mean(0), color=colour, **BEFORE)
+            axes.plot(x, scores[..., 0].mean(0), **style, **BEFORE)
+        for y in *ends, scores[..., 0].mean(0):
+            axes.update_datalim(np.column_stack([x, y]))
+    axes.autoscale_view()
     every = [test for *_, tests in groups for test in tests]
     if any(test.returns.shape[1] > 1 for test in every):
         entries.append((Line2D([], [], color="0.3", **BEFORE), "before adaptation"))

@@ -4,6 +4,7 @@ An order is a pickled `(function, args)`. The function gets what the process kee
 """
 
 import contextlib
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -90,6 +91,36 @@ class Process:
                         each.kill()
         self.pipe.close()
         self.process.join()
+
+
+_spare: list[Process] = []
+
+
+def start_spare(module: str) -> None:
+    """Starts a process that imports `module` while this one does, since each needs seconds."""
+    _spare.append(process := Process())
+    process.send(order(_import, module))
+
+
+def spare_or_new() -> Process:
+    if not _spare:
+        return Process()
+    (process := _spare.pop()).send(order(_follow, sys.path))  # which a user's module has added to
+    process.receive(), process.receive()
+    return process
+
+
+def close_spare() -> None:
+    while _spare:
+        _spare.pop().close()
+
+
+def _import(kept: Kept, module: str) -> None:
+    importlib.import_module(module)
+
+
+def _follow(kept: Kept, path: list[str]) -> None:
+    sys.path[:] = path
 
 
 def _serve(pipe: Connection, parent: int) -> None:

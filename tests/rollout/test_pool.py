@@ -19,6 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meta_rl import Baseline, Run, Shard, UserError, Workers, logger
+from meta_rl.data import checkpoint
 from meta_rl.envs import MetaPointGoalEnv
 from meta_rl.rollout.workers.pool import in_shares
 from meta_rl.rollout.workers.shards import default_shards
@@ -35,10 +36,22 @@ def test_shares_hold_everything_once_and_differ_by_one_at_most(count, parts):
     assert len(shares[0]) == count // parts >= max(map(len, shares)) - 1
 
 
+@pytest.mark.slow
+def test_a_worker_that_the_command_started_early_finds_the_users_module():
+    Path("mine.py").write_text("import meta_rl\nclass Mine(meta_rl.envs.MetaPointGoalEnv): ...")
+    keys = {"n_itr": 1, "meta_batch_size": 2, "max_path_length": 3, "num_shards": 2}
+    words = [f"{key}={value}" for key, value in keys.items()]
+    command = [Path(sys.executable).with_name("meta-rl"), "train", "point", "env=mine:Mine"]
+    subprocess.run([*command, *words, "threads=2", "--out", "run"], check=True)
+    (alone := Run.create("point", keys | {"threads": 1}, "alone")).train()
+    saved = [checkpoint.load(Path(folder, "checkpoint.pt")) for folder in ("run", alone.folder)]
+    np.testing.assert_equal(*(each["policy"] for each in saved))
+
+
 def test_the_default_shards_follow_the_batch_and_not_the_machine():
-    sizes = [1, 3999, 4000, 15_999, 16_000, 64_000, 256_000]
+    sizes = [1, 4499, 4500, 17_999, 18_000, 72_000, 300_000]
     assert [default_shards(steps, 1000) for steps in sizes] == [1, 1, 2, 2, 4, 8, 16]
-    assert [default_shards(256_000, copies) for copies in (5, 127, 128, 256)] == [2, 2, 4, 8]
+    assert [default_shards(300_000, copies) for copies in (5, 127, 128, 256)] == [2, 2, 4, 8]
     large = {"meta_batch_size": 40, "rollouts_per_meta_task": 20, "max_path_length": 100}
     assert [build(**large, threads=n).shard_count for n in (1, 64)] == [8, 8]
     assert build(**large | {"meta_batch_size": 3, "rollouts_per_meta_task": 999}).shard_count == 3
@@ -109,6 +122,7 @@ def test_a_scripts_edits_reach_every_shard(monkeypatch):
 
 SCRIPT = """
 import meta_rl
+from meta_rl.data import checkpoint
 from meta_rl.envs import MetaPointGoalEnv
 
 LEVEL = 1

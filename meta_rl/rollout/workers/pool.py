@@ -21,7 +21,7 @@ from meta_rl.util import logger
 from meta_rl.util.errors import UserError
 from meta_rl.util.logger import Figures
 from meta_rl.util.portable import Portable
-from meta_rl.util.processes import Kept, Process, opened
+from meta_rl.util.processes import Kept, opened, spare_or_new
 from meta_rl.util.runtime import Runtime, serial_kernels, set_threads
 from meta_rl.util.seeding import reseed, stream
 from meta_rl.util.stats import add_up
@@ -181,7 +181,7 @@ class Workers:
 
     def new_workers(self) -> list[Worker]:
         """One for each of the `shares`."""
-        return [Process() for _ in self.shares]
+        return [spare_or_new() for _ in self.shares]
 
     def _close_own(self) -> None:
         for shard in self.shards[: len(self.own)]:

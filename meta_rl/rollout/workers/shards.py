@@ -18,7 +18,7 @@ from meta_rl.util.seeding import stream
 from meta_rl.util.stats import Moments, add_up
 
 T = TypeVar("T")
-SHARED_STEPS = 4_000  # a smaller iteration would spend more on a second shard than it saves
+SHARED_STEPS = 4_500  # a smaller iteration would spend more on a second shard than it saves
 SHARED_COPIES = 32
 
 
