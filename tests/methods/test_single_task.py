@@ -121,7 +121,7 @@ def test_trpo_keeps_the_bound_that_npg_oversteps():
     [
         ({"algo": "maml-vpg"}, {"algo": "vpg", "learning_rate": 1e-3}),
         (
-            {"algo": "promp", "clip_eps": 0.002, "learning_rate": 5e-4, "final_rate_share": 0.18},
+            {"algo": "promp", "clip_eps": 0.002, "learning_rate": 1e-3, "final_rate_share": 0.1},
             {"algo": "ppo", "clip_eps": 0.002, "max_epochs": 5, "num_minibatches": 1},
         ),
         ({"algo": "maml-trpo", "cg_damping": 0.1}, {"algo": "trpo"}),
@@ -130,7 +130,7 @@ def test_trpo_keeps_the_bound_that_npg_oversteps():
 def test_no_inner_step_gives_the_single_task_twins_update(meta, single, float64):
     shared = {"meta_batch_size": 1, "normalize_obs": True, "normalization_scale": 10}
     shared |= {"init_std": 1, "output_gain": 1, "baseline": "LinearFeatureBaseline"}
-    shared |= {"discount": 0.99, "gae_lambda": 1}
+    shared |= {"discount": 0.99, "gae_lambda": 1, "hidden_nonlinearity": "tanh"}
     expected = trained(**meta, **shared, num_inner_grad_steps=0)[0]
     np.testing.assert_allclose(trained(**single, **shared)[0], expected, atol=1e-7)
     assert not np.allclose(expected, build(**single, **shared).policy.params, atol=1e-4)

@@ -36,11 +36,11 @@ def printed(samples):
 
 
 def table(samples):
-    return study._estimate(samples, iqm=False).interval
+    return study._estimate(samples, iqm=False)[1:]
 
 
 def iqm_table(samples):
-    return study._estimate(samples, iqm=True).interval
+    return study._estimate(samples, iqm=True)[1:]
 
 
 @pytest.mark.parametrize("n", [3, 5, 20])

@@ -201,7 +201,7 @@ def test_a_sweep_comes_back_from_the_cluster(address, robot):
     expected = trained(env="mine:Own")[0]
     sweep = Sweep("tiny.json", choices, "out")
     for name in sweep.runs:  # the driver needs the files to begin each run's folder
-        sweep._prepare(name)
+        sweep._job(name)
     good, bad = sweep.run(ray=address)
     robot()
     assert (good["status"], bad["status"]) == ("finished", "failed")

@@ -329,6 +329,7 @@ ELSEWHERE = {
     ],
     "rollout/test_sampling.py": ["threads", "parallel", "envs_per_task", "num_shards"],
     "rollout/test_remote.py": ["ray_workers", "ray_address", "worker_threads"],
+    "runs/test_warm_start.py": ["init_from"],
     "sim/test_randomized.py": ["randomize"],
     "test_docs.py": ["format_strs"],
     "util/test_devices.py": ["device"],
