@@ -35,6 +35,7 @@ meta-rl train hopper-params env=envs:Mine n_itr=2 --out run
 meta-rl test run --tasks 2
 meta-rl plot run --adaptation
 test -s plot.png
+meta-rl report run --tasks 2 --out table.csv
 python -c "from importlib.resources import files; assert (files('meta_rl') / 'py.typed').is_file()"
 
 names_extra() {

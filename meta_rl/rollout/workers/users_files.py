@@ -4,6 +4,7 @@ They are laid out there as they are here, under one folder. So a path from the c
 from `__file__` finds its file, and `util.files.moved` finds that of an absolute path.
 """
 
+import functools
 import importlib
 import os
 import re
@@ -25,6 +26,11 @@ def _is_installed(path: Path) -> bool:
     return any(map(path.is_relative_to, folders))
 
 
+@functools.cache  # it is asked about thousands of modules, whenever a run is opened
+def _is_users(file: str) -> bool:
+    return file.endswith(".py") and not _is_installed(Path(file))
+
+
 def users_modules(script: bool = False) -> dict[str, Path]:
     """The file of each imported module that is not installed, by the path that imports it.
 
@@ -32,9 +38,9 @@ def users_modules(script: bool = False) -> dict[str, Path]:
     """
     found, main = {}, sys.modules["__main__"]
     for name, module in list(sys.modules.items()):
-        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
         ours = name.partition(".")[0] == "meta_rl" or (module is main and not script)
-        if not ours and path.suffix == ".py" and not _is_installed(path) and path.is_file():
+        if not ours and _is_users(file) and (path := Path(file)).is_file():
             suffix = "/__init__.py" if path.name == "__init__.py" else ".py"
             found[name.replace(".", "/") + suffix] = path.absolute()
     return found
