@@ -34,7 +34,7 @@ class ListActor(Actor):
 
 
 class QuickActor(Actor):
-    """The usual policy's `act` in NumPy alone, with the same bits.
+    """The usual policy's `act` in NumPy alone, with the same bits but for `multiply`'s rounding.
 
     All other cores wait while a step's actions are chosen, and for a hundred observations
     most of torch's time goes into starting its operations.

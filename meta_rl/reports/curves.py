@@ -98,8 +98,9 @@ def plot(
     xs = dict(AXES[name] for name in x.split(","))
     if not (logs := [log for log in find_logs(as_paths(folders)) if log.names]):
         raise UserError("these runs have not logged a training iteration yet")
-    for log in logs:
-        log.load(list(xs))
+    if adaptation or by_task or vary:
+        for log in logs:
+            log.load([])  # its count of iterations tells whether a test is stale
     known = {name for log in logs for name in log.varied()} if vary else set()
     if known and (strangers := [name for name in vary if name not in known]):
         raise unknown("varied entry", strangers[0], known)
