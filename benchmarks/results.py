@@ -1,4 +1,4 @@
-"""Trains and tests every run of the benchmark that `data/results` does not hold yet.
+"""Trains and tests every run of the results page that `data/results` does not hold yet.
 
 python benchmarks/results.py [PATTERN]   # such as 'throw/*', or 'go1/rl2-21'
 
@@ -6,6 +6,7 @@ Each run has one core. It can be stopped at any time, and goes on from its check
 """
 
 import fnmatch
+import itertools
 import json
 import platform
 import re
@@ -50,22 +51,63 @@ FAMILIES = {
         ["env=Go1Env", f"randomize={GO1_RULES}"], 10_000_000, ["--tasks", "200", "--deterministic"]
     ),
 }
-PAYLOADS = ["--vary", "body_mass=0,2.5,5,7.5,10", "--steps", "0", "--tasks", "100"]
+
+# The runs beside the benchmark: the words of `train`, and then those of `test`.
+MOTORS, HOPPER = (
+    "env=HalfCheetahRandMotorsEnv max_steps=2e6",
+    "env=HopperRandParamsEnv max_steps=2e6",
+)
+MANY = "test_episodes=2 --tasks 200"
+ONE_TASK = "test_episodes=1 --tasks 20"
+OTHERS = {
+    "motors/dynamics": (f"identify identify_from=dynamics sees_reward=false {MOTORS}", MANY),
+    "motors/dynamics-step": ("cheetah-motors max_steps=2e6", f"{MANY} adaptation_episodes=1"),
+    "hopper/blind": (f"blind {HOPPER}", MANY),
+    "hopper/oracle": (f"oracle {HOPPER}", MANY),
+    "go1/rma": ("go1-faults algo=rma", f"{MANY} --deterministic --steps 1"),
+    "presets/cavia": ("cavia", ""),
+    "presets/point": ("point", ""),
+    "presets/point-pixels": ("point-pixels", ""),
+    "presets/navigation": ("navigation", "--tasks 400"),
+    "presets/paper-cheetah-dir": ("paper/cheetah-dir max_steps=1e7", ""),
+    "presets/rl2-grid": ("rl2-grid", "test_episodes=1 --tasks 400"),
+    "presets/varibad-grid": ("varibad-grid", "test_episodes=1 --tasks 400"),
+    "presets/ml1-reach": ("ml1-reach", ""),
+    "presets/ppo-cheetah": ("ppo-cheetah", ONE_TASK),
+    "presets/ppo-hopper": ("ppo-hopper", ONE_TASK),
+    "presets/ppo-walker": ("ppo-walker", ONE_TASK),
+    "presets/trpo-cheetah": ("trpo env=HalfCheetah-v5", ONE_TASK),
+    "presets/sac-cheetah": ("sac env=HalfCheetah-v5", ONE_TASK),
+}
+PAYLOADS = "test_episodes=1 --deterministic --vary body_mass=0,2.5,5,7.5,10 --steps 0 --tasks 100"
+# A second test, for a figure.
+SECOND = {f"go1/{method}": PAYLOADS for method in ("blind", "rl2", "identify", "oracle")}
+SECOND["motors/identify"] = "test_episodes=1 --steps 0 --tasks 4"
+# The manual shows these figures of a test, so their data is stored too.
+PICTURES = {"motors/identify-21": "test-1/estimates", "go1/identify-21": "test/change"}
 
 
-def commands(family, method, seed):
-    """The one that trains a run, and those that test it."""
+def cell(family, method):
+    """The words that train one cell of the benchmark, and those that test it."""
     keys, steps, options = FAMILIES[family]
-    run = str(RUNS / family / f"{method}-{seed}")
-    keys = [*keys, f"max_steps={PEARL_STEPS if method == 'pearl' else steps}", f"seed={seed}"]
+    keys = [*keys, f"max_steps={PEARL_STEPS if method == 'pearl' else steps}"]
     if family == "go1" and method in WITH_MEMORY:  # a robot has no reward to read
         keys, options = [*keys, "sees_reward=false"], [*options, "--steps", "1"]
     if method in ADAPTS_ON:
         options = [*options, f"adaptation_episodes={ADAPTS_ON[method]}"]
-    found = [["train", method, *keys, "--out", run], ["test", run, "test_episodes=2", *options]]
-    if family == "go1" and method in ("blind", "rl2", "identify", "oracle"):
-        found.append(["test", run, "test_episodes=1", "--deterministic", *PAYLOADS])
-        found[-1] += ["--out", f"{run}/test-1"]
+    return [method, *keys], ["test_episodes=2", *options]
+
+
+def commands():
+    """For the name of each run, the command that trains it and then those that test it."""
+    groups = {f"{f}/{method}": cell(f, method) for f in FAMILIES for method in METHODS}
+    groups |= {name: (train.split(), test.split()) for name, (train, test) in OTHERS.items()}
+    found = {}
+    for seed, (group, (train, test)) in itertools.product(SEEDS, groups.items()):
+        run = str(RUNS / (name := f"{group}-{seed}"))
+        found[name] = [["train", *train, f"seed={seed}", "--out", run], ["test", run, *test]]
+        if group in SECOND:
+            found[name].append(["test", run, *SECOND[group].split(), "--out", f"{run}/test-1"])
     return found
 
 
@@ -83,9 +125,8 @@ def origin():
     return {"commit": git("rev-parse", "HEAD"), "processor": processor}
 
 
-def carry_out(family, method, seed, noted):
-    name = f"{family}/{method}-{seed}"
-    run, (train, *tests) = ROOT / RUNS / name, commands(family, method, seed)
+def carry_out(name, train, tests, noted):
+    run = ROOT / RUNS / name
     begun = (run / "params.json").exists()
     for words in [["resume", str(RUNS / name)] if begun else train, *tests]:
         command = [sys.executable, "-m", "meta_rl", *words, "threads=1"]
@@ -93,7 +134,10 @@ def carry_out(family, method, seed, noted):
         if done.returncode:
             return f"{name} failed: {done.stderr.strip()}"
     shutil.rmtree(STORE / name, ignore_errors=True)
-    keep(run, STORE / name, label=method)
+    keep(run, STORE / name, label=name.partition("/")[2].rpartition("-")[0])
+    if picture := PICTURES.get(name):
+        shutil.copy(run / f"{picture}.csv", STORE / name / f"{picture}.csv")
+        shutil.copy(run / f"{picture}.png", ROOT / "docs" / "images")
     noted = noted | json.loads((run / "versions.json").read_text())
     noted["commands"] = [shlex.join(["meta-rl", *words]) for words in (train, *tests)]
     (STORE / name / "origin.json").write_text(json.dumps(noted, indent=2) + "\n")
@@ -102,12 +146,9 @@ def carry_out(family, method, seed, noted):
 
 def main(pattern: str = typer.Argument("*")):
     noted, left = origin(), []
-    for family in FAMILIES:
-        for seed in SEEDS:
-            for method in METHODS:
-                name = f"{family}/{method}-{seed}"
-                if fnmatch.fnmatch(name, pattern) and not (STORE / name / "origin.json").exists():
-                    left.append(joblib.delayed(carry_out)(family, method, seed, noted))
+    for name, (train, *tests) in commands().items():
+        if fnmatch.fnmatch(name, pattern) and not (STORE / name / "origin.json").exists():
+            left.append(joblib.delayed(carry_out)(name, train, tests, noted))
     print(f"{len(left)} runs are left", flush=True)
     lines = []
     for line in joblib.Parallel(-1, "threading", return_as="generator_unordered")(left):
