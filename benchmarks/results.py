@@ -82,7 +82,7 @@ OTHERS = {
 PAYLOADS = "test_episodes=1 --deterministic --vary body_mass=0,2.5,5,7.5,10 --steps 0 --tasks 100"
 # A second test, for a figure.
 SECOND = {f"go1/{method}": PAYLOADS for method in ("blind", "rl2", "identify", "oracle")}
-SECOND["motors/identify"] = "test_episodes=1 --steps 0 --tasks 4"
+SECOND["motors/identify"] = "test_episodes=1 test_path_length=30 --steps 0 --tasks 20"
 # The manual shows these figures of a test, so their data is stored too.
 PICTURES = {"motors/identify-21": "test-1/estimates", "go1/identify-21": "test/change"}
 
