@@ -10,8 +10,9 @@ demo: .venv/.installed
 	@out=data/runs/demo-$$(date +%Y%m%d-%H%M%S); \
 	$(BIN)/meta-rl train cavia --out $$out && $(BIN)/meta-rl test $$out
 
+# Many tests wait for processes of their own, so a third worker keeps two cores busy.
 test: .venv/.dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile
 
 quick: .venv/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
@@ -29,9 +30,15 @@ docs: .venv/.dev
 	$(BIN)/python -m zensical build --clean --strict
 	@echo "Open site/index.html, or for its search run: $(BIN)/python -m zensical serve"
 
+seeds = $(foreach method,$(2),data/$(1)/$(method)-*)
+
 results: .venv/.dev
 	$(BIN)/python benchmarks/results.py
 	$(BIN)/python -m docs.tools.generate
+	$(BIN)/meta-rl plot $(call seeds,results/motors,blind promp cavia rl2 varibad identify oracle) \
+		--x steps,minutes --smooth 3 --title '' --out docs/images/methods.png
+	$(BIN)/meta-rl plot $(call seeds,go1,blind identify oracle rl2) --vary body_mass \
+		--column return --column fell --xlabel 'Payload (kg)' --title '' --out docs/images/payload.png
 
 # Torch goes in first, at the version that the results were measured with. TORCH_ARGS can point
 # pip at a CPU-only index.

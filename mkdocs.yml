@@ -53,7 +53,6 @@ nav:
       - Held-out tasks: how-to/held-out.md
       - Compare methods: how-to/compare.md
       - From a family to a paper: how-to/paper.md
-      - Meta-World: how-to/meta-world.md
       - A cluster: how-to/cluster.md
       - A GPU: how-to/gpu.md
       - Deploy a policy: how-to/deploy.md

@@ -1,4 +1,4 @@
-"""The figures behind docs/methods/loop.md.
+"""The returns in docs/methods/loop.md, and what offline LOOP costs.
 
 python benchmarks/offline.py store RUN   # a finished run's episodes -> data/offline.csv
 python benchmarks/offline.py decision    # the planner's time, and its bare matrix products'

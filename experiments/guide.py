@@ -15,8 +15,8 @@ GROUPS: dict[str, dict[str, tuple[float | None, str]]] = {
         "identify": (4, "Estimates its task while it acts: the first choice for hidden physics"),
         "rma": (5, "RMA: a teacher that is shown the task, and a student that infers its code"),
         "pearl": (20, "PEARL: infers the task, and needs the fewest env steps"),
-        "blind": (5, "The floor: one PPO policy for all tasks"),
-        "oracle": (5, "The ceiling: PPO that is told its task"),
+        "blind": (5, "One PPO policy for all tasks: domain randomisation"),
+        "oracle": (5, "PPO that is told its task"),
     },
     "Hidden goals": {
         "navigation": (0.8, "The 2D navigation of the MAML paper, tuned"),

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -55,6 +56,10 @@ def float64():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "draws: MuJoCo draws, which needs EGL, OSMesa or a screen")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would go through all of torch's objects
 
 
 def pytest_runtest_setup(item):

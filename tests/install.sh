@@ -16,7 +16,8 @@ esac
 case "$1" in
   wheel) source=(dist/*.whl) ;;
   sdist) source=(dist/*.tar.gz) ;;
-  git) git clone --quiet --config core.symlinks=false "$root" clone && source=(./clone) ;; # as on Windows
+  git) source=("git+file://$root") # with links checked out as on Windows
+    export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.symlinks GIT_CONFIG_VALUE_0=false ;;
   editable) source=(--editable "$root") ;;
   *) echo "choose wheel, sdist, git or editable" >&2 && exit 2 ;;
 esac
@@ -33,6 +34,8 @@ class Mine(HopperRandParamsEnv):
 END
 meta-rl train hopper-params env=envs:Mine n_itr=2 --out run
 meta-rl test run --tasks 2
+meta-rl export run --out policy.pt2
+test -s policy.pt2
 meta-rl plot run --adaptation
 test -s plot.png
 meta-rl report run --tasks 2 --out table.csv

@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```(sh|python|xml|yaml)\n(.*?)```", re.DOTALL)
 PAGES = {
     path.relative_to(ROOT).as_posix(): blocks
-    for path in sorted(ROOT.glob("docs/**/*.md"))
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if (blocks := BLOCK.findall(path.read_text("utf-8")))
 }
 # In a block of shell, each of these only notes its arguments. The first two are then carried out.
@@ -93,7 +93,7 @@ def follow(monkeypatch, mlflow):
             if named := re.match(r"(?:#|<!--) (\w+\.\w+)", block):
                 Path(named[1]).write_text(block, "utf-8")
             elif language == "python":
-                exec(block, names)
+                exec(re.sub(r'"max_steps": [\w.]+', '"n_itr": 1', block), names)
             else:
                 for call in calls(block):
                     carry_out(*call)
@@ -140,6 +140,12 @@ def test_promps_scripts_train_and_test(follow):
     rows = read_csv(Path("data/runs/hopper/progress.csv"))
     assert [row["Itr"] for row in rows] == [*"01", *"012"]  # training's, and then the Tester's
     assert runpy.run_path("evaluate.py")["returns"].shape == (4, 3)
+
+
+def test_no_command_hides_in_a_block_that_is_not_run():
+    for path in ROOT.glob("docs/**/*.md"):
+        for language, block in re.findall(r"```(\w*)\n(.*?)```", path.read_text("utf-8"), re.S):
+            assert language in ("sh", "python", "xml", "yaml") or "meta-rl " not in block, path
 
 
 def test_the_table_of_rules_suits_the_hopper():

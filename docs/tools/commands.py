@@ -10,10 +10,11 @@ from meta_rl.experiments.guide import GROUPS
 from meta_rl.reports.listings import duration
 
 COMMANDS = typer.main.get_command(app).commands
+EXPLAINED_ONCE = "DIR", "[KEY=VALUE]..."  # at the top of the page
 
 
 def usage(name):
-    command, rows, words = COMMANDS[name], [], ["meta-rl", name]
+    command, items, words = COMMANDS[name], [], ["meta-rl", name]
     for parameter in command.params:
         is_option = parameter.param_type_name == "option"
         word = parameter.opts[0] if is_option else parameter.metavar or parameter.name.upper()
@@ -22,8 +23,9 @@ def usage(name):
         if not parameter.help:
             raise ValueError(f"{word} of {name} has no help")
         default = f" Default: {parameter.default}." if parameter.default else ""
-        rows.append([f"`{word}`", parameter.help + default])
-    return f"`{' '.join(words)}`\n\n{command.help}\n\n{table(['Argument', 'Meaning'], rows)}"
+        if word not in EXPLAINED_ONCE:
+            items.append(f"- `{word}`: {parameter.help}{default}\n")
+    return f"`{' '.join(words)}`\n\n{command.help}\n" + "\n" * bool(items) + "".join(items)
 
 
 def presets():

@@ -372,9 +372,8 @@ def export(
     inputs, outputs = exporting.export(module, out)
     display.out.print(f"Wrote {out}: from {', '.join(inputs)} to {' and '.join(outputs)}")
     if run.trainer.algo.adapts_by == "steps":
-        display.notes(
-            ["this is the policy before its inner step: see `agent.adapt` and `to_torch`"]
-        )
+        way = 'the manual\'s page "Deploy a policy" shows how to export an adapted one'
+        display.notes([f"this is the policy before its inner step: {way}"])
     if size := getattr(module, "state_size", 0):
         display.out.print(f"The state is [n, {size}], and zeros begin a trial.")
 

@@ -102,7 +102,7 @@ def sweep(grid: "Sweep", ray: str | None, jobs: int | None) -> bool:
     table(
         columns, [[digits.shown(c, 1) if isinstance(c, float) else c for c in row] for row in cells]
     )
-    out.print("These returns are of the last training batch alone, after so many inner steps.")
+    out.print("These returns are of the last training batch alone: before adapting, and after.")
     out.print(f"Next: meta-rl report {shlex.quote(str(grid.out))}")
     return all(row["status"] == "finished" for row in rows)
 

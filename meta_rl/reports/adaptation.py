@@ -83,7 +83,7 @@ def _tables(results: Results, run: Run) -> Iterator[str | Table]:
         yield from ("", Table(["metric", *_scores(results, "return")], rows), "")
     if steps_are_episodes(run.experiment) and (episodes := results.returns.shape[1]) > 1:
         whole = interval(results.returns.sum(1))
-        yield f"A step is one more episode remembered. All {episodes} together earn {whole}."
+        yield f"Each row is one episode of a trial. All {episodes} together earn {whole}."
     if "wrong_task_return" in results.table:
         yield verdict(results, run.trainer.algo.remembers)
     if results.estimates:

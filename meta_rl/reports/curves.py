@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -45,6 +44,7 @@ AXES = {
     "iterations": ("Itr", "Iterations"),
 }
 MAX_POINTS = 1000  # a longer curve is averaged down to this many
+MAX_MARKERS = 12  # on one line
 SAME_FOR_ALL = ["protocol", "test_seed", "checkpoint", "split", "given_tasks", "tasks"]
 SAME_FOR_ALL += ["deterministic", "vary", "units"]
 SAME_FOR_SEEDS = "changed", "inner_lr"
@@ -116,7 +116,7 @@ def plot(
         envs[plots.env_title(log.settings)].append(log)
     rows = {env: grouped(members, shown=PROBLEM_KEYS) for env, members in envs.items()}
     names = renamed(list({name: None for groups in rows.values() for name in groups}), labels)
-    colours = dict(zip(names, _colours(len(names)), strict=True))
+    looks = dict(zip(names, figures.looks(len(names)), strict=True))
     most = max(map(len, rows.values()))
     width = len(curves) * len(xs) + len(checks) + (adaptation + len(vary)) * len(scores)
     width += by_task * most
@@ -125,7 +125,7 @@ def plot(
     figure = figures.Shown(figsize=size, layout="constrained")
     grid = figure.subplots(len(rows), width, squeeze=False)
     for (env, members), cells in zip(rows.items(), grid, strict=True):
-        groups = [_Group(names[name], colours[name], each) for name, each in members.items()]
+        groups = [_Group(names[name], looks[name], each) for name, each in members.items()]
         row = _Row(groups, list(cells), env if title is None else title, first_x)
         for column, key in itertools.product(curves, xs):
             axis_names = xlabel or xs[key], ylabel or (column if columns else "Return")
@@ -179,18 +179,10 @@ def _heading(column: str) -> str:
     return "Return" if column == "return" else column
 
 
-def _colours(count: int) -> list[Any]:
-    if count <= 10:
-        return [f"C{index}" for index in range(count)]
-    paired = colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
-    many = colormaps["turbo"](np.linspace(0, 1, count))
-    return list(map(tuple, paired[:count] if count <= 20 else many))
-
-
 @dataclass
 class _Group:
     name: str
-    colour: Any
+    look: figures.Look
     logs: list[RunLog]
 
 
@@ -210,18 +202,18 @@ class _Row:
         axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if abs(x) < 1 else thousands(x))
         return axes
 
-    def _draw(self, axes: Axes, group: _Group, curves: list[Any], what: str, **style: Any) -> None:
+    def _draw(self, axes: Axes, group: _Group, curves: list[Any], what: str) -> None:
         for log, curve in zip(group.logs, curves, strict=True):
             if not curve:
                 warnings.warn(f"{log.folder} has no {what}, and is left out there", stacklevel=1)
         if known := [curve for curve in curves if curve]:
             self.seeds.setdefault(group.name, len(known))
-            _band(axes, known, color=group.colour, **style)
+            _band(axes, known, **group.look)
 
     def _aside(self, axes: Axes, group: _Group, curves: list[Any], name: str, style: Any) -> None:
         if known := [curve for curve in curves if curve]:
             self.styles[name] = style
-            _band(axes, known, color=group.colour, **style)
+            _band(axes, known, color=group.look["color"], **style)
 
     def training(
         self, x: str, column: str, xlabel: str, ylabel: str, smooth: int, log_x: bool
@@ -240,7 +232,7 @@ class _Row:
         axes = self._panel(xlabel, f"{_heading(column)} on validation tasks")
         for group in self.groups:
             curves = [_validation(log, self.x, column) for log in group.logs]
-            self._draw(axes, group, curves, "validation curve", marker="o", markersize=3)
+            self._draw(axes, group, curves, "validation curve")
         if not axes.lines:
             raise UserError(f"no run of {self.title} has been validated: train with eval_every=N")
 
@@ -265,7 +257,7 @@ class _Row:
                 warnings.warn(f"{log.folder} has no test of {name}, and is left out", stacklevel=1)
             _check_alike(group.name, found, ["steps"])
             if tests := [test for test in found if test]:
-                lines.append((group.name + self._keys_of(group), group.colour, tests))
+                lines.append((group.name + self._keys_of(group), group.look, tests))
         if not lines:
             raise UserError(f"{_UNTESTED.format(self.title)}, with --vary {name}=A,B,C")
         names = self.title, xlabel or name, ylabel or _heading(column)
@@ -285,7 +277,7 @@ class _Row:
         rounds = max((t.returns.shape[1] for tests in found for t in tests if t), default=1)
         for group, tests in zip(self.groups, found, strict=True):
             own = [test and _by_step(test.table[column], rounds) for test in tests]
-            self._draw(axes, group, own, "test since it was last trained", marker="o")
+            self._draw(axes, group, own, "test since it was last trained")
             wrong = [
                 _by_step(np.column_stack([t.table[column][:, 0], t.table[WRONG + column][:, 1:]]))
                 for t in tests
@@ -316,7 +308,7 @@ class _Row:
         for group in self.groups:
             if seeds := self.seeds.get(group.name):
                 name = group.name + (f" ({seeds} seeds)" if seeds > 1 else "")
-                entries.append((Line2D([], [], color=group.colour), name + self._keys_of(group)))
+                entries.append((Line2D([], [], **group.look), name + self._keys_of(group)))
         entries += [(Line2D([], [], color="0.3", **s), name) for name, s in self.styles.items()]
         figures.legend_below(self.first, entries)
         for axes in self.free:
@@ -379,6 +371,6 @@ def _band(axes: Axes, curves: Sequence[Curve], **style: Any) -> None:
         table = np.column_stack([part.mean(1) for part in np.array_split(table, MAX_POINTS, 1)])
     grid, values = table[0], table[1:]  # [points], [seeds, points]
     style.setdefault("marker", "o" if len(grid) < 2 else None)
-    axes.plot(grid, values.mean(0), **style)
+    axes.plot(grid, values.mean(0), markevery=-(-len(grid) // MAX_MARKERS), **style)
     if len(curves) > 1:
         axes.fill_between(grid, *t_interval(values), color=style["color"], alpha=0.18, lw=0)

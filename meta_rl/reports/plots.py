@@ -37,10 +37,10 @@ def plot_test(results: Results, title: str, folder: Path) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         values = results.table[name]
         axes.plot(values[:100].T, color="0.6", alpha=0.3, linewidth=0.7)
-        lines = [(_means(axes, values, "C0"), f"mean of {len(values)} tasks, 95% interval")]
+        lines = [(_means(axes, values, "C0o-"), f"mean of {len(values)} tasks, 95% interval")]
         if np.isfinite(wrong := results.table.get(f"wrong_task_{name}", np.nan)).any():
             from_start = np.column_stack([values[:, 0], np.asarray(wrong)[:, 1:]])
-            lines.append((_means(axes, from_start, "C3"), "adapted to another task"))
+            lines.append((_means(axes, from_start, "C3s:"), "adapted to another task"))
         legend_below(axes, lines)
     save(figure, folder / "adaptation.png")
     if (places := task_places(results)) is not None:
@@ -49,10 +49,10 @@ def plot_test(results: Results, title: str, folder: Path) -> None:
         save(figure, folder / "tasks.png")
 
 
-def _means(axes: Axes, values: np.ndarray, colour: str) -> Artist:
+def _means(axes: Axes, values: np.ndarray, style: str) -> Artist:
     mean, (low, high) = values.mean(0), t_interval(values)
     errors = np.abs([mean - low, high - mean])
-    return axes.errorbar(range(len(mean)), mean, errors, marker="o", capsize=4, color=colour)[0]
+    return axes.errorbar(range(len(mean)), mean, errors, fmt=style, capsize=4)[0]
 
 
 def task_places(results: Results) -> np.ndarray | None:
@@ -67,15 +67,19 @@ def draw_tasks(axes: Axes, places: np.ndarray, results: Results) -> list[tuple[A
     returns, adapts = results.returns, results.returns.shape[1] > 1
     if places.shape[1] == 2:
         axes.set(xlabel="The task's first number", ylabel="The task's second number")
+        axes.locator_params(nbins=5)  # since the colour bar leaves little room
         dots = axes.scatter(places[:, 0], places[:, 1], c=returns[:, -1], s=30)
         axes.figure.colorbar(dots, ax=axes, label="Return after adaptation" if adapts else "Return")
         return []
     axes.set(xlabel="Task", ylabel="Return")
-    series = {"before adaptation": (returns[:, 0], "0.6")} if adapts else {}
-    series["after adaptation" if adapts else "return"] = returns[:, -1], "C0"
+    series = {"before adaptation": (returns[:, 0], "0.6", "s")} if adapts else {}
+    series["after adaptation" if adapts else "return"] = returns[:, -1], "C0", "o"
     if np.isfinite(wrong := results.table.get("wrong_task_return", returns * np.nan)).any():
-        series["adapted to another task"] = wrong[:, -1], "C3"
-    return [(axes.scatter(places, y, color=c, s=14), name) for name, (y, c) in series.items()]
+        series["adapted to another task"] = wrong[:, -1], "C3", "x"
+    return [
+        (axes.scatter(places, y, color=colour, marker=marker, s=14), name)
+        for name, (y, colour, marker) in series.items()
+    ]
 
 
 def pooled(tests: list[Results]) -> Results:

@@ -12,23 +12,23 @@ from matplotlib.transforms import ScaledTranslation
 
 from meta_rl.runs.results import Results
 from meta_rl.util import figures
+from meta_rl.util.figures import Look
 from meta_rl.util.stats import t_interval
 
-MARKERS = "osD^vP<>X*"  # so that the lines differ in grey too
 TRAINED: dict[str, Any] = {"color": "0.92", "linewidth": 0, "zorder": 0}
 BEFORE: dict[str, Any] = {"linestyle": "--", "linewidth": 0.9}
 Legend = list[tuple[Any, str]]
 
 
 def draw_varied(
-    axes: Axes, groups: Sequence[tuple[str, Any, Sequence[Results]]], column: str
+    axes: Axes, groups: Sequence[tuple[str, Look, Sequence[Results]]], column: str
 ) -> Legend:
-    """A line for each group: its name, its colour and its seeds' tests. Gives the legend's entries.
+    """A line for each group: its name, its look and its seeds' tests. Gives the legend's entries.
 
     A bar is the 95% interval over the seeds, or with one seed over its tasks.
     """
     entries: Legend = []
-    for k, (name, colour, tests) in enumerate(groups):
+    for k, (name, look, tests) in enumerate(groups):
         seeds = [sorted(test.by_value(), key=lambda part: part[0]) for test in tests]
         x = [value for value, _ in seeds[0]]
         scores = np.array([[part.table[column] for _, part in seed] for seed in seeds])
@@ -38,8 +38,8 @@ def draw_varied(
         mean, ends = after.mean(0), np.array(t_interval(after))
         # Each group is drawn a few points to the side, so that its bars can be told apart.
         aside = ScaledTranslation((k - (len(groups) - 1) / 2) / 24, 0, axes.figure.dpi_scale_trans)
-        style: dict[str, Any] = {"color": colour, "transform": axes.transData + aside}
-        (line,) = axes.plot(x, mean, marker=MARKERS[k % len(MARKERS)], markersize=4.5, **style)
+        style: dict[str, Any] = {"color": look["color"], "transform": axes.transData + aside}
+        (line,) = axes.plot(x, mean, **style | look)
         axes.vlines(x, *ends, linewidth=0.8, **style)
         entries.append((line, name + f" ({len(tests)} seeds)" * (len(tests) > 1)))
         if scores.shape[-1] > 1:
@@ -61,5 +61,7 @@ def plot_varied(results: Results, title: str, folder: Path) -> None:
     """As `adaptation.png`."""
     figure, axes = figures.new_axes(title, results.varied, "Return")
     name = "after adaptation" if results.returns.shape[1] > 1 else "return"
-    figures.legend_below(axes, draw_varied(axes, [(name, "C0", [results])], "return"))
+    figures.legend_below(
+        axes, draw_varied(axes, [(name, figures.looks(1)[0], [results])], "return")
+    )
     figures.save(figure, folder / "adaptation.png")

@@ -48,7 +48,7 @@ def film(
     task, first = test.tasks[-1], "before adaptation" if steps else run.experiment.settings["env"]
     sides: dict[str, Actor] = {first: run.trainer.policy}
     if steps:
-        unit = "episode" if steps_are_episodes(run.experiment) else "step"
+        unit = "episode" if steps_are_episodes(run.experiment) else "update"
         sides[f"after {steps} {unit}{'s' if steps > 1 else ''}"] = test.scores(start=count - 1)[1]
     caption = _caption(task, count - 1)
     takes = [

@@ -164,7 +164,7 @@ def about_keys(config: Config, settings: Settings, idle: dict[str, str], where: 
     if typed := [key for key in unused if key in config.typed]:
         raise UserError(f"{', '.join(typed)} does not apply to {where}")
     if unused:
-        said.append(f"ignoring {', '.join(unused)}: not used by {where}")
+        said.append(f"ignoring {', '.join(unused)} from the config: not used by {where}")
     said += [] if config.origin else trust.notices(settings)
     return said + [
         f"{k} has no effect {idle[k]}" for k in settings if k in idle.keys() & config.typed

@@ -62,7 +62,7 @@ class Bars:
         if self._cell and waited > NOTEBOOK_SECONDS:
             self._cell.update(self._table())
             self._drawn = time.monotonic()
-        elif not (self._cell or self.console.is_terminal) and waited > LINE_SECONDS:
+        elif not (self._cell or self.console.is_terminal) and (waited > LINE_SECONDS or share >= 1):
             self.say(f"{share:4.0%} {text}")
             self._drawn = time.monotonic()
 

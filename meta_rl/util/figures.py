@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib import rc_context
+import numpy as np
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
@@ -14,6 +15,8 @@ from meta_rl.util.files import atomic
 
 # Journals want fonts embedded as TrueType, and editors want an SVG's text left as text.
 _FOR_PAPERS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none"}
+MARKERS = "osD^vP<>X*"
+Look = dict[str, Any]
 
 
 class Shown(Figure):
@@ -22,6 +25,16 @@ class Shown(Figure):
     def _repr_png_(self) -> bytes:
         self.savefig(picture := io.BytesIO(), format="png")
         return picture.getvalue()
+
+
+def looks(count: int) -> list[Look]:
+    """A colour for each of so many lines, and a marker, so that they differ in grey too."""
+    paired = colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
+    colours = paired[:count] if count <= 20 else colormaps["turbo"](np.linspace(0, 1, count))
+    return [
+        {"color": tuple(colour), "marker": MARKERS[k % len(MARKERS)], "markersize": 4.5}
+        for k, colour in enumerate(colours)
+    ]
 
 
 def label(axes: Axes, title: str, xlabel: str, ylabel: str) -> Axes:

@@ -105,6 +105,7 @@ def test_many_groups_have_their_own_colours_and_a_legend_that_hides_nothing():
     figure = plot([Path("runs")], Path("a.png"))
     (axes,), _ = figure.axes, figure.draw_without_rendering()
     assert len({line.get_color() for line in axes.lines}) == 12
+    assert len({line.get_marker() for line in axes.lines} - {"None"}) == 10  # for print in grey
     box = axes.get_legend().get_window_extent()
     assert 0 <= box.y0 < box.y1 <= axes.xaxis.label.get_window_extent().y0
 

@@ -113,7 +113,7 @@ def test_a_key_of_another_algorithm_is_dropped_from_a_preset_but_refused_by_hand
     experiment = Experiment(config.load("point", {"algo": "maml-trpo"}))
     assert "learning_rate" not in experiment.settings
     assert experiment.notices == [
-        "ignoring learning_rate: not used by algo=maml-trpo on MetaPointGoalEnv"
+        "ignoring learning_rate from the config: not used by algo=maml-trpo on MetaPointGoalEnv"
     ]
     with pytest.raises(UserError, match="clip_eps does not apply to algo=dice"):
         settings("point", "algo=dice", "clip_eps=0.1")
