@@ -97,7 +97,7 @@ def grid(cell):
         ]
         for method in METHODS
     ]
-    rows = [[label, *row] for label, row in zip(METHODS.values(), cells, strict=True)]
+    rows = [[label, *row] for label, row in zip(METHODS.values(), cells, strict=True) if any(row)]
     return table(["Method", *FAMILIES.values()], rows)
 
 
