@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from meta_rl.reports import plots
@@ -29,7 +30,7 @@ from meta_rl.reports.logs import (
     read_columns,
     renamed,
 )
-from meta_rl.reports.varied import BEFORE, draw_varied
+from meta_rl.reports.varied import BEFORE, INTERVAL, draw_varied
 from meta_rl.rollout.evaluation import OURS, WRONG
 from meta_rl.runs.results import Results
 from meta_rl.util import figures
@@ -49,6 +50,7 @@ SAME_FOR_ALL = ["protocol", "test_seed", "checkpoint", "split", "given_tasks", "
 SAME_FOR_ALL += ["deterministic", "vary", "units"]
 SAME_FOR_SEEDS = "changed", "inner_lr"
 MISLED = {"linestyle": ":", "linewidth": 1.2}
+BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 
 
 def plot(
@@ -310,6 +312,8 @@ class _Row:
                 name = group.name + (f" ({seeds} seeds)" if seeds > 1 else "")
                 entries.append((Line2D([], [], **group.look), name + self._keys_of(group)))
         entries += [(Line2D([], [], color="0.3", **s), name) for name, s in self.styles.items()]
+        if max(self.seeds.values(), default=0) > 1:
+            entries.append((Patch(color="0.3", **BAND), INTERVAL))
         figures.legend_below(self.first, entries)
         for axes in self.free:
             axes.remove()
@@ -373,4 +377,4 @@ def _band(axes: Axes, curves: Sequence[Curve], **style: Any) -> None:
     style.setdefault("marker", "o" if len(grid) < 2 else None)
     axes.plot(grid, values.mean(0), markevery=-(-len(grid) // MAX_MARKERS), **style)
     if len(curves) > 1:
-        axes.fill_between(grid, *t_interval(values), color=style["color"], alpha=0.18, lw=0)
+        axes.fill_between(grid, *t_interval(values), color=style["color"], **BAND)

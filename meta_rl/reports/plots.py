@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from meta_rl.data.tasks import task_numbers
+from meta_rl.data.tasks import number_names, task_numbers
 from meta_rl.reports.varied import plot_varied
 from meta_rl.runs.results import Results
 from meta_rl.runs.settings import Settings
@@ -65,13 +65,14 @@ def task_places(results: Results) -> np.ndarray | None:
 def draw_tasks(axes: Axes, places: np.ndarray, results: Results) -> list[tuple[Artist, str]]:
     """Each task's return against its value. Gives the legend's entries."""
     returns, adapts = results.returns, results.returns.shape[1] > 1
+    names = number_names((results.tasks or [0])[0])
     if places.shape[1] == 2:
-        axes.set(xlabel="The task's first number", ylabel="The task's second number")
+        label(axes, axes.get_title(), *names)
         axes.locator_params(nbins=5)  # since the colour bar leaves little room
         dots = axes.scatter(places[:, 0], places[:, 1], c=returns[:, -1], s=30)
         axes.figure.colorbar(dots, ax=axes, label="Return after adaptation" if adapts else "Return")
         return []
-    axes.set(xlabel="Task", ylabel="Return")
+    label(axes, axes.get_title(), names[0], "Return")
     series = {"before adaptation": (returns[:, 0], "0.6", "s")} if adapts else {}
     series["after adaptation" if adapts else "return"] = returns[:, -1], "C0", "o"
     if np.isfinite(wrong := results.table.get("wrong_task_return", returns * np.nan)).any():

@@ -54,6 +54,8 @@ def caption(table: pd.DataFrame, column: str, iqm: bool, keys: Mapping[str, Any]
         sentences.append("A row from one seed has no interval.")
     if "rounds" in table and (table["rounds"] == "0").any():
         sentences.append("A row with no rounds of adaptation has one score, Before and After.")
+    if table.loc[table["wrong_task"].notna(), "group"].nunique() > 1:
+        sentences.append("A lead over the wrong task shows adaptation, but does not rank methods.")
     if (table["diverged"] > 0).any():
         sentences.append(
             "Diverged is the share of the scored episodes whose physics blew up. They lose their "

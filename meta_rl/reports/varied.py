@@ -17,6 +17,7 @@ from meta_rl.util.stats import t_interval
 
 TRAINED: dict[str, Any] = {"color": "0.92", "linewidth": 0, "zorder": 0}
 BEFORE: dict[str, Any] = {"linestyle": "--", "linewidth": 0.9}
+INTERVAL = "95% interval"
 Legend = list[tuple[Any, str]]
 
 
@@ -50,6 +51,7 @@ def draw_varied(
     every = [test for *_, tests in groups for test in tests]
     if any(test.returns.shape[1] > 1 for test in every):
         entries.append((Line2D([], [], color="0.3", **BEFORE), "before adaptation"))
+    entries.append((Line2D([], [], color="0.3", linestyle="", marker="|", markersize=9), INTERVAL))
     ranges = np.array([test.settings["trained_range"] or [np.nan] * 2 for test in every])
     if (low := ranges[:, 0].max()) <= (high := ranges[:, 1].min()):  # what all of them have had
         axes.axvspan(low, high, **TRAINED | {"linewidth": 1})

@@ -8,7 +8,10 @@ import pytest
 from helpers import command
 
 from meta_rl import Run
+from meta_rl.reports import plots
 from meta_rl.reports.curves import plot
+from meta_rl.runs.results import Results
+from meta_rl.util.figures import new_axes
 from meta_rl.util.formats import read_csv, write_csv
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -37,7 +40,7 @@ def test_curves_are_means_over_seeds_grouped_by_what_differs():
     band = axes.collections[0].get_paths()[0].vertices
     assert sorted(set(band[band[:, 0] == 10, 1])) == pytest.approx([-9.706, 15.706], abs=1e-3)
     labels = [text.get_text() for text in axes.get_legend().get_texts()]
-    assert labels == ["promp (2 seeds)", "$x^$ /..", "before adaptation"]
+    assert labels == ["promp (2 seeds)", "$x^$ /..", "before adaptation", "95% interval"]
     assert ">$x^$ /..<" in Path("a.svg").read_text()
 
 
@@ -132,6 +135,14 @@ def test_what_cannot_be_drawn_is_named(capsys):
     assert "a number for both" in capsys.readouterr().err
 
 
+def test_the_axes_of_tasks_have_their_entries_names():
+    tasks = [{"mass": 2, "$gear": -1}, {"mass": 3, "$gear": 1}]
+    results, (_, axes) = Results({"return": np.ones((2, 1))}, {}, tasks), new_axes("E", "", "")
+    plots.draw_tasks(axes, plots.task_places(results), results)
+    assert axes.collections[0].get_offsets().tolist() == [[-1, 2], [1, 3]]
+    assert (axes.get_title(), axes.get_xlabel(), axes.get_ylabel()) == ("E", "$gear", "mass")
+
+
 def test_a_long_curve_is_averaged_down():
     fake_run("runs/a", range(5000), seed=1)
     (axes,) = plot([Path("runs")], Path("a.png")).axes
@@ -150,5 +161,6 @@ def test_validation_and_tasks_are_drawn_and_a_stale_test_is_not():
     wanted = [[float(row["n_timesteps"]), float(row["return"])] for row in rows]
     assert checks.lines[0].get_xydata().tolist() == wanted
     np.testing.assert_array_equal(dots.collections[1].get_offsets(), np.c_[tasks, returns[:, 1]])
+    assert (dots.get_xlabel(), dots.get_ylabel()) == ("task", "Return")
     assert command("resume", "run", "n_itr=3") == 0
     assert command("plot", "run", "--adaptation") == 2

@@ -116,6 +116,9 @@ def test_a_users_label_stays_text():
     assert tables.csv(table).splitlines()[1].startswith("'=a_b")
     table.attrs["caption"] = tables.caption(table, "<b>", False, {"label": "a\nb"})
     assert "The score is \\<b\\>." in tables.markdown(table) and "\n" not in table.attrs["caption"]
+    assert "rank" not in table.attrs["caption"]
+    two = pd.concat([table, table.assign(group="other")]).assign(wrong_task=1.0)
+    assert "does not rank methods" in tables.caption(two, "return", False, {})
 
 
 @pytest.mark.slow

@@ -89,7 +89,7 @@ def test_report_and_plot_overlay_runs():
     (span,) = axes.patches
     assert -2 < span.get_x() < -0.5 and 0.5 < span.get_x() + span.get_width() < 2
     names = [text.get_text() for text in axes.get_legend().get_texts()]
-    assert names == ["$a (2 seeds)", "_b", "before adaptation", "trained range"]
+    assert names == ["$a (2 seeds)", "_b", "before adaptation", "95% interval", "trained range"]
     assert command("plot", "study", "--vary", "task[1]") == 2
 
 
