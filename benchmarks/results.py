@@ -28,7 +28,7 @@ RUNS, STORE = Path("data/runs/results"), ROOT / "data" / "results"
 SEEDS = 21, 22, 23  # which nothing was tuned on
 METHODS = "blind", "promp", "cavia", "rl2", "varibad", "pearl", "identify", "oracle"
 PEARL_STEPS = 200_000  # since each takes it dozens of times as long
-# A gradient step adapts on the episodes that its preset tests with. The others play one.
+# A gradient step adapts on the episodes that its preset tests with. The others play a trial.
 ADAPTS_ON = {"promp": 10, "cavia": 8}
 WITH_MEMORY = "rl2", "varibad", "pearl", "identify"
 
@@ -92,7 +92,9 @@ def cell(family, method):
     keys, steps, options = FAMILIES[family]
     keys = [*keys, f"max_steps={PEARL_STEPS if method == 'pearl' else steps}"]
     if family == "go1" and method in WITH_MEMORY:  # a robot has no reward to read
-        keys, options = [*keys, "sees_reward=false"], [*options, "--steps", "1"]
+        keys.append("sees_reward=false")
+        if method != "pearl":  # their trial is one episode here, and the control needs a second
+            options = [*options, "--steps", "1"]
     if method in ADAPTS_ON:
         options = [*options, f"adaptation_episodes={ADAPTS_ON[method]}"]
     return [method, *keys], ["test_episodes=2", *options]
