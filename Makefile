@@ -30,12 +30,12 @@ docs: .venv/.dev
 	$(BIN)/python -m zensical build --clean --strict
 	@echo "Open site/index.html, or for its search run: $(BIN)/python -m zensical serve"
 
-seeds = $(foreach method,$(2),data/$(1)/$(method)-*)
+seeds = $(foreach method,$(2),data/results/$(1)/$(method)-*)
 
 results: .venv/.dev
 	$(BIN)/python benchmarks/results.py
 	$(BIN)/python -m docs.tools.generate
-	$(BIN)/meta-rl plot $(call seeds,results/motors,blind promp cavia rl2 varibad identify oracle) \
+	$(BIN)/meta-rl plot $(call seeds,motors,blind promp cavia rl2 varibad identify oracle) \
 		--x steps,minutes --smooth 3 --title '' --out docs/images/methods.png
 	$(BIN)/meta-rl plot $(call seeds,go1,blind identify oracle rl2) --vary body_mass \
 		--column return --column fell --xlabel 'Payload (kg)' --title '' --out docs/images/payload.png

@@ -58,7 +58,7 @@ class Stored(NamedTuple):
 @functools.cache
 def stored(name):
     """The runs in the folders `name-SEED`."""
-    runs = [Stored.read(folder) for folder in sorted(DATA.glob(f"{name}-[0-9]*"))]
+    runs = [Stored.read(folder) for folder in sorted(DATA.glob(f"results/{name}-[0-9]*"))]
     return runs if len(runs) >= SEEDS else []
 
 
@@ -92,7 +92,7 @@ def grid(cell):
     """A row for each method, and a column for each family."""
     cells = [
         [
-            cell(family, method) if stored(f"results/{family}/{method}") else ""
+            cell(family, method) if stored(f"{family}/{method}") else ""
             for family in FAMILIES
         ]
         for method in METHODS
@@ -102,11 +102,11 @@ def grid(cell):
 
 
 def scores_of(family, method):
-    return [run.score() for run in stored(f"results/{family}/{method}")]
+    return [run.score() for run in stored(f"{family}/{method}")]
 
 
 def benchmark_cell(family, method):
-    runs, scores = stored(f"results/{family}/{method}"), scores_of(family, method)
+    runs, scores = stored(f"{family}/{method}"), scores_of(family, method)
     rivals = [scores_of(family, other) for other in METHODS if other != "oracle"]
     lines = [with_interval(scores, bold=scores == max(filter(None, rivals), key=np.mean))]
     if wrong := shown(np.mean([run.wrong() for run in runs]), digits_for(scores)):
@@ -119,7 +119,7 @@ def others(rows):
     """Each row is a label, the name of its runs and a yardstick, and may name its score."""
     lines = []
     for label, name, yardstick, *kind in rows:
-        if not (runs := stored(f"results/{name}")):
+        if not (runs := stored(name)):
             continue
         scores, wrong = np.transpose([SCORES[kind[0] if kind else "return"](run) for run in runs])
         cells = with_interval(scores), shown(wrong.mean(), digits_for(scores)), each(scores)
@@ -157,13 +157,12 @@ PRESETS = [
 
 def go1():
     rows = []
-    for method in "blind", "rl2", "identify", "oracle":
-        runs = stored(f"go1/{method}")
-        falls, errors = ([run.score(column) for run in runs] for column in ("fell", "speed_error"))
-        returns = [run.score() for run in runs]
-        cells = each(returns), each(100 * np.array(falls)), shown(np.mean(errors), 3)
-        rows.append([METHODS[method], *cells])
-    return table(["Method", "Return", "Falls, %", "Speed error, m/s"], rows)
+    for method, label in METHODS.items():
+        if runs := stored(f"go1/{method}"):
+            falls = [100 * run.score("fell") for run in runs]
+            error = np.mean([run.score("speed_error") for run in runs])
+            rows.append([label, each(falls), shown(error, 2)])
+    return table(["Method", "Falls, %", "Speed error, m/s"], rows)
 
 
 def offline():
