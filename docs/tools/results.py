@@ -91,10 +91,7 @@ def each(scores):
 def grid(cell):
     """A row for each method, and a column for each family."""
     cells = [
-        [
-            cell(family, method) if stored(f"{family}/{method}") else ""
-            for family in FAMILIES
-        ]
+        [cell(family, method) if stored(f"{family}/{method}") else "" for family in FAMILIES]
         for method in METHODS
     ]
     rows = [[label, *row] for label, row in zip(METHODS.values(), cells, strict=True) if any(row)]
