@@ -306,7 +306,7 @@ class _Row:
         return f", tested with {keys}" if (keys := self.tested_with.get(group.name)) else ""
 
     def finish(self) -> None:
-        entries = []
+        entries: list[tuple[Line2D | Patch, str]] = []
         for group in self.groups:
             if seeds := self.seeds.get(group.name):
                 name = group.name + (f" ({seeds} seeds)" if seeds > 1 else "")
