@@ -53,5 +53,13 @@ def keep(run: Path, folder: Path, label: str = ""):
             shutil.copy(test / "by_name.csv", folder / test.name)
 
 
+def keep_offline(run: Path, folder: Path):
+    """The episodes that each player of an offline run has played."""
+    folder.mkdir(parents=True)
+    results = json.loads((run / "results.json").read_text())
+    kept = ["dataset_return", "cloning_returns", "actor_returns", "planner_returns"]
+    (folder / "results.json").write_text(json.dumps({key: results[key] for key in kept}) + "\n")
+
+
 if __name__ == "__main__":
     typer.run(keep)

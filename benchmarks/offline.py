@@ -1,11 +1,9 @@
-"""The returns in docs/methods/loop.md, and what offline LOOP costs.
+"""What offline LOOP costs.
 
-python benchmarks/offline.py store RUN   # a finished run's episodes -> data/offline.csv
 python benchmarks/offline.py decision    # the planner's time, and its bare matrix products'
 python benchmarks/offline.py load        # the memory that a file of 2M rows takes to load
 """
 
-import json
 import tempfile
 import time
 import tracemalloc
@@ -20,23 +18,9 @@ from meta_rl.envs import BATCHED_IDS
 from meta_rl.nets import kernels
 from meta_rl.runs import config
 from meta_rl.runs.offline_experiment import OfflineExperiment
-from meta_rl.util.formats import read_csv, write_csv
 from meta_rl.util.runtime import serial_kernels
 
-STORE = Path(__file__).parents[1] / "data" / "offline.csv"
-PLAYERS = ("cloning", "actor", "planner")
 app = typer.Typer(add_completion=False)
-
-
-@app.command()
-def store(run: Path):
-    results = json.loads((run / "results.json").read_text())
-    settings = results["settings"]
-    name = {"dataset": Path(settings["dataset"]).stem, "mean": round(results["dataset_return"])}
-    name |= {key: settings[key] for key in ("offline_algo", "seed")}
-    episodes = zip(*(results[f"{player}_returns"] for player in PLAYERS), strict=True)
-    rows = [name | dict(zip(PLAYERS, np.round(each, 1), strict=True)) for each in episodes]
-    write_csv(STORE, [*(read_csv(STORE) if STORE.exists() else []), *rows])
 
 
 def made_up(folder, rows):

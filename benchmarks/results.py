@@ -19,9 +19,10 @@ from typing import NamedTuple
 
 import joblib
 import typer
-from keep import keep
+from keep import keep, keep_offline
 
 from meta_rl.experiments import presets
+from meta_rl.experiments.offline import make_datasets
 
 ROOT = Path(__file__).parents[1]
 RUNS, STORE = Path("data/runs/results"), ROOT / "data" / "results"
@@ -64,7 +65,6 @@ OTHERS = {
     "motors/dynamics-step": ("cheetah-motors max_steps=2e6", f"{MANY} adaptation_episodes=1"),
     "hopper/blind": (f"blind {HOPPER}", MANY),
     "hopper/oracle": (f"oracle {HOPPER}", MANY),
-    "go1/rma": ("go1-faults algo=rma", f"{MANY} --deterministic --steps 1"),
     "presets/cavia": ("cavia", ""),
     "presets/point": ("point", ""),
     "presets/point-pixels": ("point-pixels", ""),
@@ -77,7 +77,14 @@ OTHERS = {
     "presets/ppo-hopper": ("ppo-hopper", ONE_TASK),
     "presets/ppo-walker": ("ppo-walker", ONE_TASK),
     "presets/trpo-cheetah": ("trpo env=HalfCheetah-v5", ONE_TASK),
-    "presets/sac-cheetah": ("sac env=HalfCheetah-v5", ONE_TASK),
+}
+# LOOP's datasets, each with the words that `offline` is given.
+HOPPER_PLANS = "env=Hopper-v5 horizon=2 kappa=0.3 sigma=0.05"
+OFFLINE = {
+    "halfcheetah-medium": "env=HalfCheetah-v5",
+    "halfcheetah-mixed": "env=HalfCheetah-v5",
+    "hopper-medium": HOPPER_PLANS,
+    "hopper-mixed": HOPPER_PLANS,
 }
 PAYLOADS = "test_episodes=1 --deterministic --vary body_mass=0,2.5,5,7.5,10 --steps 0 --tasks 100"
 # A second test, for a figure.
@@ -110,7 +117,17 @@ def commands():
         found[name] = [["train", *train, f"seed={seed}", "--out", run], ["test", run, *test]]
         if group in SECOND:
             found[name].append(["test", run, *SECOND[group].split(), "--out", f"{run}/test-1"])
+    for seed, (dataset, keys) in itertools.product(SEEDS, OFFLINE.items()):
+        run, data = str(RUNS / (name := f"loop/{dataset}-{seed}")), f"{RUNS / dataset}.npz"
+        words = [data, "offline_algo=crr", *keys.split(), f"seed={seed}"]
+        found[name] = [["offline", *words, "--out", run]]
     return found
+
+
+def record_datasets():
+    for env, last in ("HalfCheetah-v5", "halfcheetah-mixed"), ("Hopper-v5", "hopper-mixed"):
+        if not (ROOT / RUNS / f"{last}.npz").exists():
+            make_datasets(env, ROOT / RUNS, threads=1)
 
 
 def origin():
@@ -127,7 +144,7 @@ def origin():
     return {"commit": git("rev-parse", "HEAD"), "processor": processor}
 
 
-def carry_out(name, train, tests, noted):
+def carry_out(name, train, *tests, noted):
     run = ROOT / RUNS / name
     begun = (run / "params.json").exists()
     for words in [["resume", str(RUNS / name)] if begun else train, *tests]:
@@ -136,7 +153,10 @@ def carry_out(name, train, tests, noted):
         if done.returncode:
             return f"{name} failed: {done.stderr.strip()}"
     shutil.rmtree(STORE / name, ignore_errors=True)
-    keep(run, STORE / name, label=name.partition("/")[2].rpartition("-")[0])
+    if train[0] == "offline":
+        keep_offline(run, STORE / name)
+    else:
+        keep(run, STORE / name, label=name.partition("/")[2].rpartition("-")[0])
     if picture := PICTURES.get(name):
         shutil.copy(run / f"{picture}.csv", STORE / name / f"{picture}.csv")
         shutil.copy(run / f"{picture}.png", ROOT / "docs" / "images")
@@ -147,13 +167,18 @@ def carry_out(name, train, tests, noted):
 
 
 def main(pattern: str = typer.Argument("*")):
-    noted, left = origin(), []
-    for name, (train, *tests) in commands().items():
-        if fnmatch.fnmatch(name, pattern) and not (STORE / name / "origin.json").exists():
-            left.append(joblib.delayed(carry_out)(name, train, tests, noted))
+    noted = origin()
+    left = {
+        name: words
+        for name, words in commands().items()
+        if fnmatch.fnmatch(name, pattern) and not (STORE / name / "origin.json").exists()
+    }
     print(f"{len(left)} runs are left", flush=True)
+    if any(name.startswith("loop/") for name in left):
+        record_datasets()
+    jobs = [joblib.delayed(carry_out)(name, *words, noted=noted) for name, words in left.items()]
     lines = []
-    for line in joblib.Parallel(-1, "threading", return_as="generator_unordered")(left):
+    for line in joblib.Parallel(-1, "threading", return_as="generator_unordered")(jobs):
         print(line, flush=True)
         lines.append(line)
     raise typer.Exit(not all(line.endswith("is stored") for line in lines))
