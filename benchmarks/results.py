@@ -54,17 +54,14 @@ FAMILIES = {
 }
 
 # The runs beside the benchmark: the words of `train`, and then those of `test`.
-MOTORS, HOPPER = (
-    "env=HalfCheetahRandMotorsEnv max_steps=2e6",
-    "env=HopperRandParamsEnv max_steps=2e6",
-)
+MOTORS = "env=HalfCheetahRandMotorsEnv max_steps=2e6"
 MANY = "test_episodes=2 --tasks 200"
 ONE_TASK = "test_episodes=1 --tasks 20"
 OTHERS = {
     "motors/dynamics": (f"identify identify_from=dynamics sees_reward=false {MOTORS}", MANY),
     "motors/dynamics-step": ("cheetah-motors max_steps=2e6", f"{MANY} adaptation_episodes=1"),
-    "hopper/blind": (f"blind {HOPPER}", MANY),
-    "hopper/oracle": (f"oracle {HOPPER}", MANY),
+    "motors/concatenate": (f"identify conditioning=concatenate {MOTORS}", MANY),
+    "motors/rma": (f"rma {MOTORS}", MANY),
     "presets/cavia": ("cavia", ""),
     "presets/point": ("point", ""),
     "presets/point-pixels": ("point-pixels", ""),
