@@ -2,7 +2,6 @@
 
 import functools
 import json
-from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,13 +128,11 @@ SCORES = {  # each gives a run's score, and that of its control
     "trial": lambda run: (run.test["return"].sum(), np.nan),
     "success": lambda run: (100 * run.score("success"), 100 * run.wrong("success")),
 }
-PHYSICS = [
-    ("identify identify_from=dynamics sees_reward=false", "motors/dynamics", ""),
-    ("cheetah-motors", "motors/dynamics-step", ""),
-    ("blind env=HopperRandParamsEnv", "hopper/blind", ""),
-    ("oracle env=HopperRandParamsEnv", "hopper/oracle", ""),
-]
 PRESETS = [
+    ("identify conditioning=concatenate", "motors/concatenate", ""),
+    ("identify identify_from=dynamics sees_reward=false", "motors/dynamics", ""),
+    ("rma", "motors/rma", ""),
+    ("cheetah-motors", "motors/dynamics-step", ""),
     ("cavia", "presets/cavia", "ProMP's paper: 312 at 120M steps"),
     ("paper/cheetah-dir", "presets/paper-cheetah-dir", "That paper: 190 at 10M steps"),
     ("navigation", "presets/navigation", "MAML's paper: −11.7"),
@@ -148,7 +145,6 @@ PRESETS = [
     ("ppo-hopper", "presets/ppo-hopper", "CleanRL: 2,383"),
     ("ppo-walker", "presets/ppo-walker", "CleanRL: 2,288"),
     ("trpo env=HalfCheetah-v5", "presets/trpo-cheetah", "sb3-contrib, on `-v3`: 1,803"),
-    ("sac env=HalfCheetah-v5", "presets/sac-cheetah", ""),
 ]
 
 
@@ -163,21 +159,19 @@ def go1():
 
 
 def offline():
-    seeds = defaultdict(lambda: defaultdict(list))
-    for row in read_csv(DATA / "offline.csv"):
-        if row["offline_algo"] == "crr":
-            returns = [number(row[player]) for player in ("cloning", "actor", "planner")]
-            seeds[row["dataset"], shown(number(row["mean"]))][row["seed"]].append(returns)
-    rows = [
-        [*key, *map(each, np.mean(list(runs.values()), 1).T)] for key, runs in sorted(seeds.items())
-    ]
+    rows = []
+    for dataset in "halfcheetah-medium", "halfcheetah-mixed", "hopper-medium", "hopper-mixed":
+        files = sorted(DATA.glob(f"results/loop/{dataset}-*/results.json"))
+        runs = [json.loads(file.read_text()) for file in files]
+        players = "cloning_returns", "actor_returns", "planner_returns"
+        cells = [each([np.mean(run[player]) for run in runs]) for player in players]
+        rows.append([dataset, shown(runs[0]["dataset_return"]), *cells])
     return table(["Dataset", "Its return", "Cloning", "CRR", "Planner"], rows)
 
 
 TABLES = {
     "benchmark": functools.partial(grid, benchmark_cell),
     "seeds": functools.partial(grid, lambda *cell: each(scores_of(*cell))),
-    "physics": functools.partial(others, PHYSICS),
     "other-presets": functools.partial(others, PRESETS),
     "go1": go1,
     "offline": offline,
