@@ -56,24 +56,14 @@ FAMILIES = {
 # The runs beside the benchmark: the words of `train`, and then those of `test`.
 MOTORS = "env=HalfCheetahRandMotorsEnv max_steps=2e6"
 MANY = "test_episodes=2 --tasks 200"
-ONE_TASK = "test_episodes=1 --tasks 20"
 OTHERS = {
-    "motors/dynamics": (f"identify identify_from=dynamics sees_reward=false {MOTORS}", MANY),
     "motors/dynamics-step": ("cheetah-motors max_steps=2e6", f"{MANY} adaptation_episodes=1"),
     "motors/concatenate": (f"identify conditioning=concatenate {MOTORS}", MANY),
     "motors/rma": (f"rma {MOTORS}", MANY),
     "presets/cavia": ("cavia", ""),
     "presets/point": ("point", ""),
-    "presets/point-pixels": ("point-pixels", ""),
     "presets/navigation": ("navigation", "--tasks 400"),
     "presets/paper-cheetah-dir": ("paper/cheetah-dir max_steps=1e7", ""),
-    "presets/rl2-grid": ("rl2-grid", "test_episodes=1 --tasks 400"),
-    "presets/varibad-grid": ("varibad-grid", "test_episodes=1 --tasks 400"),
-    "presets/ml1-reach": ("ml1-reach", ""),
-    "presets/ppo-cheetah": ("ppo-cheetah", ONE_TASK),
-    "presets/ppo-hopper": ("ppo-hopper", ONE_TASK),
-    "presets/ppo-walker": ("ppo-walker", ONE_TASK),
-    "presets/trpo-cheetah": ("trpo env=HalfCheetah-v5", ONE_TASK),
 }
 # LOOP's datasets, each with the words that `offline` is given.
 HOPPER_PLANS = "env=Hopper-v5 horizon=2 kappa=0.3 sigma=0.05"

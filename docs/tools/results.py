@@ -50,8 +50,8 @@ class Stored(NamedTuple):
         """After adapting. A memory that lasts one episode is scored in that one."""
         return self.test[column][0 if self.settings.get("trial_episodes") == 1 else -1]
 
-    def wrong(self, column="return"):
-        return self.test.get(f"wrong_task_{column}", [np.nan])[-1]
+    def wrong(self):
+        return self.test.get("wrong_task_return", [np.nan])[-1]
 
 
 @functools.cache
@@ -112,39 +112,25 @@ def benchmark_cell(family, method):
 
 
 def others(rows):
-    """Each row is a label, the name of its runs and a yardstick, and may name its score."""
+    """Each row is a label, the name of its runs and a published figure."""
     lines = []
-    for label, name, yardstick, *kind in rows:
+    for label, name, published in rows:
         if not (runs := stored(name)):
             continue
-        scores, wrong = np.transpose([SCORES[kind[0] if kind else "return"](run) for run in runs])
+        scores, wrong = np.transpose([(run.score(), run.wrong()) for run in runs])
         cells = with_interval(scores), shown(wrong.mean(), digits_for(scores)), each(scores)
-        lines.append([f"`{label}`", millions(runs), minutes(runs), *cells, yardstick])
-    return table(["Run", "Steps", "Minutes", "Score", "Wrong task", "Seeds", "For scale"], lines)
+        lines.append([f"`{label}`", millions(runs), minutes(runs), *cells, published])
+    return table(["Run", "Steps", "Minutes", "Return", "Wrong task", "Seeds", "Published"], lines)
 
 
-SCORES = {  # each gives a run's score, and that of its control
-    "return": lambda run: (run.score(), run.wrong()),
-    "trial": lambda run: (run.test["return"].sum(), np.nan),
-    "success": lambda run: (100 * run.score("success"), 100 * run.wrong("success")),
-}
 PRESETS = [
     ("identify conditioning=concatenate", "motors/concatenate", ""),
-    ("identify identify_from=dynamics sees_reward=false", "motors/dynamics", ""),
     ("rma", "motors/rma", ""),
     ("cheetah-motors", "motors/dynamics-step", ""),
     ("cavia", "presets/cavia", "ProMP's paper: 312 at 120M steps"),
     ("paper/cheetah-dir", "presets/paper-cheetah-dir", "That paper: 190 at 10M steps"),
     ("navigation", "presets/navigation", "MAML's paper: −11.7"),
     ("point", "presets/point", ""),
-    ("point-pixels", "presets/point-pixels", ""),
-    ("rl2-grid", "presets/rl2-grid", "The optimum: 37.2", "trial"),
-    ("varibad-grid", "presets/varibad-grid", "The same", "trial"),
-    ("ml1-reach", "presets/ml1-reach", "", "success"),
-    ("ppo-cheetah", "presets/ppo-cheetah", "CleanRL, on `-v4`: 1,443"),
-    ("ppo-hopper", "presets/ppo-hopper", "CleanRL: 2,383"),
-    ("ppo-walker", "presets/ppo-walker", "CleanRL: 2,288"),
-    ("trpo env=HalfCheetah-v5", "presets/trpo-cheetah", "sb3-contrib, on `-v3`: 1,803"),
 ]
 
 
