@@ -63,7 +63,6 @@ OTHERS = {
     "presets/cavia": ("cavia", ""),
     "presets/point": ("point", ""),
     "presets/navigation": ("navigation", "--tasks 400"),
-    "presets/paper-cheetah-dir": ("paper/cheetah-dir max_steps=1e7", ""),
 }
 # LOOP's datasets, each with the words that `offline` is given.
 HOPPER_PLANS = "env=Hopper-v5 horizon=2 kappa=0.3 sigma=0.05"

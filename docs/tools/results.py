@@ -128,7 +128,6 @@ PRESETS = [
     ("rma", "motors/rma", ""),
     ("cheetah-motors", "motors/dynamics-step", ""),
     ("cavia", "presets/cavia", "ProMP's paper: 312 at 120M steps"),
-    ("paper/cheetah-dir", "presets/paper-cheetah-dir", "That paper: 190 at 10M steps"),
     ("navigation", "presets/navigation", "MAML's paper: −11.7"),
     ("point", "presets/point", ""),
 ]
