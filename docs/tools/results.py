@@ -111,19 +111,7 @@ def benchmark_cell(family, method):
     return "<br>".join([*lines, f"{minutes(runs)} min{fewer}"])
 
 
-def others(rows):
-    """Each row is a label, the name of its runs and a published figure."""
-    lines = []
-    for label, name, published in rows:
-        if not (runs := stored(name)):
-            continue
-        scores, wrong = np.transpose([(run.score(), run.wrong()) for run in runs])
-        cells = with_interval(scores), shown(wrong.mean(), digits_for(scores)), each(scores)
-        lines.append([f"`{label}`", millions(runs), minutes(runs), *cells, published])
-    return table(["Run", "Steps", "Minutes", "Return", "Wrong task", "Seeds", "Published"], lines)
-
-
-PRESETS = [
+PRESETS = [  # a label, the name of its runs and a published figure
     ("identify conditioning=concatenate", "motors/concatenate", ""),
     ("rma", "motors/rma", ""),
     ("cheetah-motors", "motors/dynamics-step", ""),
@@ -131,6 +119,17 @@ PRESETS = [
     ("navigation", "presets/navigation", "MAML's paper: −11.7"),
     ("point", "presets/point", ""),
 ]
+
+
+def other_presets():
+    lines = []
+    for label, name, published in PRESETS:
+        if not (runs := stored(name)):
+            continue
+        scores, wrong = np.transpose([(run.score(), run.wrong()) for run in runs])
+        cells = with_interval(scores), shown(wrong.mean(), digits_for(scores)), each(scores)
+        lines.append([f"`{label}`", millions(runs), minutes(runs), *cells, published])
+    return table(["Run", "Steps", "Minutes", "Return", "Wrong task", "Seeds", "Published"], lines)
 
 
 def go1():
@@ -157,7 +156,7 @@ def offline():
 TABLES = {
     "benchmark": functools.partial(grid, benchmark_cell),
     "seeds": functools.partial(grid, lambda *cell: each(scores_of(*cell))),
-    "other-presets": functools.partial(others, PRESETS),
+    "other-presets": other_presets,
     "go1": go1,
     "offline": offline,
 }
